@@ -1,0 +1,34 @@
+"""Options that say where the data is and what its columns mean."""
+
+import dataclasses
+from typing import Any
+
+from cibp_jax.config.options import Options, option
+
+
+@dataclasses.dataclass(frozen=True)
+class ColumnOptions(Options):
+    """The table and the roles of its columns."""
+
+    table: Any = option(None, "Your table, one row per example: CSV, TSV, xlsx or Parquet.")
+    label: str | None = option(None, "The column to predict.")
+    confounders: tuple[str, ...] = option((), "Columns that the prediction must not depend on, given the label.")
+    group: str | None = option(None, "The column that says which rows belong together, such as a patient ID.")
+    categorical: tuple[str, ...] = option((), "Columns of numbers that are codes, such as sites.")
+    continuous: tuple[str, ...] = option((), "Columns of numbers that are amounts, however few values they take.")
+
+
+@dataclasses.dataclass(frozen=True)
+class DataOptions(ColumnOptions):
+    """The data to train on."""
+
+    dataset: str | None = option(None, "A built-in dataset, or tfds:NAME, in place of --table.")
+    data_dir: str | None = option(None, "Where the files of --dataset are.")
+    data_option: tuple[str, ...] = option((), "name=value, a parameter of a built-in dataset.", repeated=True)
+    data_seed: int = option(0, "Seeds the split and whatever a built-in dataset draws.", low=0, high=2**31 - 1)
+    inputs: Any = option(
+        None, "A .npy, .npz or .npz:key whose rows match the table's; a column of file paths; or feature columns."
+    )
+    known: tuple[str, ...] = option((), "Columns that the report compares with the codes. Training never sees them.")
+    split: str | None = option(None, "A column of train, val and test. A value such as test_site2 adds a test set.")
+    folds: int | None = option(None, "Cross-validate over this many grouped, stratified folds.", low=2, high=100)

@@ -1,0 +1,1 @@
+"""From files and built-in sets to one checked Dataset and its splits."""

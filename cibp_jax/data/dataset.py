@@ -1,0 +1,60 @@
+"""What every source of data becomes."""
+
+import dataclasses
+from typing import Literal, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+
+@dataclasses.dataclass(frozen=True)
+class Variable:
+    """One column as numbers: the amount itself, or an index into `levels`. NaN is missing."""
+
+    name: str
+    values: np.ndarray  # (rows,) float64
+    levels: tuple[str, ...] | None = None  # In the user's spelling. None for a continuous column.
+
+    @property
+    def categorical(self) -> bool:
+        return self.levels is not None
+
+    def take(self, rows: np.ndarray) -> "Variable":
+        return dataclasses.replace(self, values=self.values[rows])
+
+
+@dataclasses.dataclass(frozen=True)
+class InputSpec:
+    """What one example is, and how to read more like it. Saved with the model as JSON."""
+
+    source: Literal["array", "features", "image", "nifti", "wfdb"]
+    shape: tuple[int, ...]  # (features,) or (spatial axes…, channels)
+    dtype: str
+    channels: tuple[str, ...] = ()  # Names along the last axis: feature columns or leads.
+    sampling_rate: float | None = None  # Hz, for signals.
+
+
+@dataclasses.dataclass(frozen=True)
+class Dataset:
+    """Examples with their roles. Every array has one entry for each row of `table`."""
+
+    inputs: np.ndarray  # (rows, *spec.shape), finite, in its stored type. May be memory-mapped.
+    spec: InputSpec
+    table: pd.DataFrame
+    label: Variable  # Never missing.
+    confounders: tuple[Variable, ...]
+    known: tuple[Variable, ...]  # For analysis only.
+    groups: np.ndarray  # (rows,) int. Each row is its own group unless the user says otherwise.
+    split: np.ndarray | None = None  # (rows,) "train", "val", "test" or "test_…".
+    notes: tuple[str, ...] = ()  # How each column was read, and what the user should know about the data.
+
+    def __len__(self) -> int:
+        return len(self.inputs)
+
+
+class Fold(NamedTuple):
+    """Row indices of one split. No group is in two parts."""
+
+    train: np.ndarray
+    val: np.ndarray
+    tests: dict[str, np.ndarray]  # "test" first. Empty if the user's own split has no test rows.

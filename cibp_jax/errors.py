@@ -1,0 +1,28 @@
+"""Mistakes that the user can put right."""
+
+import difflib
+import importlib
+from collections.abc import Iterable
+from types import ModuleType
+
+
+class UserError(ValueError):
+    """A mistake in flags or data. The command line prints its message and no traceback."""
+
+
+def unknown_name(kind: str, name: str, known: Iterable[str]) -> UserError:
+    """The error for a name that does not exist, suggesting the nearest one that does."""
+    by_folded = {str(option).casefold(): str(option) for option in known}
+    if nearest := difflib.get_close_matches(name.casefold(), by_folded, n=1):
+        return UserError(f"Unknown {kind} {name!r}. Did you mean {by_folded[nearest[0]]!r}?")
+    options = list(by_folded.values())
+    listed = ", ".join(options[:20]) + (", …" if len(options) > 20 else "")
+    return UserError(f"Unknown {kind} {name!r}. Choose from: {listed}.")
+
+
+def import_extra(module: str, extra: str) -> ModuleType:
+    """Imports an optional dependency, or says how to install it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise UserError(f'This needs {module}. In the cibp_jax checkout, run: pip install ".[{extra}]"') from error
