@@ -1,0 +1,1 @@
+"""Runs trained models over held-out rows and evaluates what comes out."""

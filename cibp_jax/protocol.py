@@ -1,0 +1,139 @@
+"""What a method gives the engine, and what the engine gives a method."""
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+from jax import Array
+
+from cibp_jax.config.settings import Settings
+from cibp_jax.data.dataset import InputSpec, Variable
+
+Tree = Any  # A pytree of arrays, made of dicts, tuples and named tuples.
+Outputs = dict[str, Any]
+
+
+class Confounder(NamedTuple):
+    """Where one confounder lies in `Batch.c`: one standardised column, or one 0/1 column for each level."""
+
+    name: str
+    start: int
+    stop: int
+    levels: tuple[str, ...] | None
+
+
+@dataclasses.dataclass(frozen=True)
+class Problem:
+    """What a method may know about the data before it sees any."""
+
+    spec: InputSpec
+    classes: tuple[str, ...] | None  # None for a continuous label.
+    confounders: tuple[Confounder, ...]
+    train_rows: int  # Of the first fold.
+    unit_range: bool  # Inputs arrive in [0, 1], as pictures do. Otherwise each channel is standardised.
+
+    @property
+    def outputs(self) -> int:
+        return len(self.classes) if self.classes else 1
+
+    @property
+    def confounder_columns(self) -> int:
+        return self.confounders[-1].stop if self.confounders else 0
+
+
+class Batch(NamedTuple):
+    """Scaled examples. Under data parallelism, this device's share of them."""
+
+    x: Any  # (rows, *spec.shape) float32
+    y: Any  # (rows,) int32 class, or float32 standardised amount. Zeros when predicting.
+    c: Any  # (rows, confounder_columns) float32, 0 where missing
+    c_known: Any  # Like c: 1 where the confounder was recorded, else 0.
+
+
+class State(NamedTuple):
+    """One run's arrays."""
+
+    model: Tree  # All that `apply` needs. The best one on validation rows is kept.
+    optimizer: Tree
+
+
+class Step(NamedTuple):
+    """What one step is told, besides its batches."""
+
+    number: Array  # From 0.
+    key: Array  # The same on every device. `core.batch_axis.own_rows` draws noise for each row.
+    tuning: Mapping[str, Array]  # This run's value of every traced setting.
+    context: Tree  # From `Method.prepare`.
+    axis_name: str | None  # The batch axis, if the batch is split over devices.
+
+
+class Rows(Protocol):
+    """Training or validation rows of one fold, on the host. Methods never see test rows."""
+
+    @property
+    def y(self) -> np.ndarray: ...  # As in `Batch`.
+
+    @property
+    def c(self) -> np.ndarray: ...
+
+    @property
+    def c_known(self) -> np.ndarray: ...
+
+    @property
+    def label(self) -> Variable: ...  # In the user's units.
+
+    @property
+    def confounders(self) -> tuple[Variable, ...]: ...
+
+    @property
+    def groups(self) -> np.ndarray: ...
+
+    def __len__(self) -> int: ...
+
+    def sample(self, limit: int) -> "Rows":
+        """At most `limit` of the rows, the same ones every time."""
+
+    def inputs(self) -> np.ndarray:
+        """The scaled inputs, in memory. Take a `sample` first."""
+
+    def map(self, function: Callable[[Tree, Batch], Outputs], model: Tree) -> Outputs:
+        """`function`, compiled once and run in blocks. It must return arrays with one entry for each row."""
+
+
+class Held(NamedTuple):
+    """What the host-side stages of one run may look at."""
+
+    train: Rows
+    val: Rows
+    seed: int
+    memo: dict[str, Any]  # Scratch space shared by the runs of one fold, for what is slow to compute. Not saved.
+
+
+class Prepared(NamedTuple):
+    """What a method works out from the rows before training. Shapes must not depend on the fold or seed."""
+
+    weights: Mapping[str, np.ndarray] = {}  # For a batch name, each training row's chance. Default: equal.
+    context: Tree = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Method:
+    """An immutable bundle of pure functions. A module `cibp_jax/methods/NAME.py` makes one in `build`."""
+
+    settings: Settings  # With the method's defaults filled in, `max_steps` and `validate_every` among them.
+    batches: Mapping[str, int]  # The name and size of each batch that a step needs.
+    init: Callable[[Array, Tree], State]  # key, context
+    step: Callable[[State, Mapping[str, Batch], Step], tuple[State, dict[str, Array]]]  # Reports "loss", at least.
+    # model, batch -> "scores" (rows, outputs): logits or the standardised amount; and "features" (rows, width).
+    apply: Callable[[Tree, Batch], Outputs]
+    # model, held, tuning -> scalars to log. The lowest "criterion" picks the step and the setting.
+    validate: Callable[[Tree, Held, Mapping[str, float]], dict[str, float]]
+    prepare: Callable[[Held], Prepared] = lambda held: Prepared()
+    # A closed-form stage, run on the best model. It keeps the model's structure and shapes.
+    finalize: Callable[[Tree, Held, Mapping[str, float]], Tree] = lambda model, held, tuning: model
+    sweep: Mapping[str, tuple[float, ...]] = dataclasses.field(default_factory=dict)  # Swept even if the user does not.
+    needs_confounders: bool = False  # To predict.
+    decode: Callable[[Tree, Array, Array], Array] | None = None  # model, task code, confounder code -> scaled inputs
+    # model, batch -> per-row figures, such as ELBO terms, that the report averages over test rows.
+    diagnose: Callable[[Tree, Batch], Outputs] | None = None
