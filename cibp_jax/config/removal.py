@@ -10,3 +10,12 @@ class RemovalSettings(Options):
     """CF-Net, its baselines and `deconfound`."""
 
     lam: float | None = option(None, "λ, the strength of the push against the confounders.", low=0, traced=True)
+    cohort: str | None = option(
+        None,
+        "The rows in which CF-Net and its baselines measure dependence: a class; each (within every class, or every "
+        "band of a continuous label); low:high, an interval of a continuous label; or none (all rows together).",
+    )
+    cohort_batch_size: int | None = option(None, "Rows in a batch from the cohort.", low=4, high=2**16)
+    adversary_learning_rate: float | None = option(
+        None, "The step size of the adversary, and of the features against it at λ = 1.", low=0, traced=True
+    )
