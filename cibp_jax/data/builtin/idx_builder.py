@@ -1,5 +1,7 @@
 """MNIST as a TFDS dataset. The stock builder and its Image feature need TensorFlow; this one does not."""
 
+import contextlib
+import io
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -19,7 +21,9 @@ class IdxMnist(tfds.core.GeneratorBasedBuilder):
 
     def prepare_offline(self) -> None:
         tfds.disable_progress_bar()
-        self.download_and_prepare(download_config=tfds.download.DownloadConfig(try_download_gcs=False))
+        # TFDS prints that it is downloading even when it is not.
+        with contextlib.redirect_stdout(io.StringIO()):
+            self.download_and_prepare(download_config=tfds.download.DownloadConfig(try_download_gcs=False))
 
     def _info(self) -> tfds.core.DatasetInfo:
         shape = (*self._parts["train"][0].shape[1:], 1)
