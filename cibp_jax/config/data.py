@@ -32,3 +32,12 @@ class DataOptions(ColumnOptions):
     known: tuple[str, ...] = option((), "Columns that the report compares with the codes. Training never sees them.")
     split: str | None = option(None, "A column of train, val and test. A value such as test_site2 adds a test set.")
     folds: int | None = option(None, "Cross-validate over this many grouped, stratified folds.", low=2, high=100)
+    input_shape: tuple[int, ...] = option((), "Resize pictures to height,width or volumes to x,y,z.", low=1, high=4096)
+    channel_axis: str = option(
+        "auto", "Where an array of --inputs has its channels or leads.", choices=("auto", "last", "first", "none")
+    )
+    leads: tuple[str, ...] = option((), "The leads to read from WFDB records, or the names of an array's channels.")
+    sampling_rate: float | None = option(
+        None, "In Hz: that of an array of signals, or the one WFDB records are brought to (100).", low=1, high=100_000
+    )
+    beats: int = option(5, "How many beats to cut from each WFDB record.", low=1, high=10_000)

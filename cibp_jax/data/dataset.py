@@ -32,6 +32,14 @@ class InputSpec:
     dtype: str
     channels: tuple[str, ...] = ()  # Names along the last axis: feature columns or leads.
     sampling_rate: float | None = None  # Hz, for signals.
+    channel_axis: str = "last"  # Where the user's array had its channels: "last", "first" or "none".
+    column: str | None = None  # The column that held the paths of the files.
+    voxel_size: tuple[float, ...] = ()  # Millimetres, for NIfTI volumes.
+    beats: int = 5  # How many are cut from each WFDB record.
+
+    def __post_init__(self) -> None:
+        for name in ("shape", "channels", "voxel_size"):  # JSON gives them back as lists.
+            object.__setattr__(self, name, tuple(getattr(self, name)))
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,0 +1,112 @@
+"""What the text of a cell means: a number, a missing value or a word."""
+
+import re
+import unicodedata
+
+import numpy as np
+import pandas as pd
+
+# Among words, only these are missing: "None" and "unknown" may well be categories.
+MISSING_WORDS = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "<na>", "\\n"})
+MISSING_NUMBERS = MISSING_WORDS | {"none", "unknown", "missing", "n.a.", ".", "-", "--", "–", "—", "?"}
+
+_SPACE = "['’ \u00a0\u202f]"
+_NUMBER = {
+    mark: re.compile(
+        rf"[-+−]?((\d+|[1-9]\d{{0,2}}((\{other}|{_SPACE})\d{{3}})+)(\{mark}\d*)?|\{mark}\d+)(e[-+]?\d+)?|[-+]?inf",
+        re.IGNORECASE | re.ASCII,
+    )
+    for mark, other in (".,", ",.")
+}
+_TO_PLAIN = {
+    mark: str.maketrans({mark: ".", "−": "-"} | dict.fromkeys(other + _SPACE[1:-1])) for mark, other in (".,", ",.")
+}
+# Leading zeros, and more digits than a float holds, would be lost in a number.
+_CODE = re.compile(r"0\d+|\d{16,}")
+
+
+def fold(text: str) -> str:
+    """The form in which names and categories are compared: letter case and stray spaces do not count."""
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+
+
+def spell(value: object) -> str:
+    """A value as text, with 3.0 written as 3."""
+    if isinstance(value, float | np.floating) and float(value).is_integer():
+        return str(int(value))
+    return str(value).strip()
+
+
+def parse_number(text: str, mark: str = ".") -> float | None:
+    """The number that `text` spells with this decimal mark, NaN if it says "missing", and otherwise None."""
+    if _NUMBER[mark].fullmatch(text):
+        return float(text.translate(_TO_PLAIN[mark]))
+    return np.nan if text.casefold() in MISSING_NUMBERS else None
+
+
+def is_ambiguous(text: str) -> bool:
+    """Whether `text` is one number with a decimal point and another with a decimal comma, as 1,234 is."""
+    if "," not in text and "." not in text:
+        return False
+    point, comma = parse_number(text, "."), parse_number(text, ",")
+    return point is not None and comma is not None and not np.isnan(point) and point != comma
+
+
+def settle_types(table: pd.DataFrame, likely_mark: str | None = ".") -> pd.DataFrame:
+    """Trims text, and turns each column of text into numbers if that loses nothing.
+
+    The decimal mark is the one that the column's own cells prove, or else the one that the rest of the table does.
+    Without proof a column such as 1.234 is read with `likely_mark`, and one such as 1,234 stays text.
+    """
+    texts = {name: _distinct(column) for name, column in table.items() if _holds_text(column)}
+    readings = {name: _readings(words) for name, (_, words) in texts.items()}
+    proven = {mark for reading in readings.values() if len(reading) == 1 for mark in reading}
+    if any(column.dtype.kind == "f" and (column % 1 > 0).any() for _, column in table.items()):
+        proven.add(".")
+    columns = dict(table.items())
+    for name, (codes, words) in texts.items():
+        numbers = _choose(readings[name], words, proven, likely_mark)
+        if numbers is None:
+            values = np.array([word or None for word in words] + [None], dtype=object)[codes]
+        else:
+            values = np.append(numbers, np.nan)[codes]
+            if np.all(np.abs(values) < 2**53) and np.all(values % 1 == 0):
+                values = values.astype(np.int64)
+        columns[name] = pd.Series(values, index=table.index)
+    return pd.DataFrame(columns, index=table.index)
+
+
+def _holds_text(column: pd.Series) -> bool:
+    return column.dtype == object or isinstance(column.dtype, pd.StringDtype)
+
+
+def _distinct(column: pd.Series) -> tuple[np.ndarray, list[str]]:
+    if column.dtype == object:  # Its cells may be of any type, lists among them.
+        column = column.map(spell, na_action="ignore")
+    codes, words = pd.factorize(column)
+    return codes, [word.strip() for word in words.tolist()]
+
+
+def _readings(words: list[str]) -> dict[str, list[float]]:
+    """The column as numbers, for each decimal mark with which all of it can be read."""
+    readings = {}
+    for mark in _NUMBER:
+        numbers = []
+        for word in words:
+            if (number := parse_number(word, mark)) is None or _CODE.fullmatch(word):
+                break
+            numbers.append(number)
+        else:
+            if not np.isnan(numbers).all():
+                readings[mark] = numbers
+    return readings
+
+
+def _choose(
+    readings: dict[str, list[float]], words: list[str], proven: set[str], likely_mark: str | None
+) -> list[float] | None:
+    if len(readings) < 2 or np.array_equal(readings["."], readings[","], equal_nan=True):
+        return next(iter(readings.values()), None)
+    if len(proven) == 1:
+        return readings[next(iter(proven))]
+    return readings[likely_mark] if likely_mark and not any("," in word for word in words) else None

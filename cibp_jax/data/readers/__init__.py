@@ -1,0 +1,1 @@
+"""Readers of tables, arrays, pictures, volumes and signals."""

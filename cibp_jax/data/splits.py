@@ -1,0 +1,147 @@
+"""Seeded, stratified splits in which no group is in two parts."""
+
+import heapq
+import re
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from cibp_jax.data.cells import fold
+from cibp_jax.data.columns import read_categories
+from cibp_jax.data.dataset import Dataset, Fold, Variable
+from cibp_jax.data.table import find_column
+from cibp_jax.data.wording import name_rows, name_some
+from cibp_jax.errors import UserError
+
+TRAIN, VAL, TEST = 0.7, 0.15, 0.15
+_SPELLINGS = {
+    **dict.fromkeys(["train", "training", "trn", "tr"], "train"),
+    **dict.fromkeys(["val", "valid", "validation", "validate", "dev", "development", "tune", "tuning"], "val"),
+    **dict.fromkeys(["test", "testing", "tst", "te", "holdout", "hold_out", "heldout", "held_out"], "test"),
+}
+
+
+def make_folds(dataset: Dataset, folds: int | None, seed: int) -> list[Fold]:
+    """The dataset's own split, or one of 70/15/15, or `folds` for cross-validation. Each has validation rows."""
+    random = np.random.default_rng(seed)
+    rows, tests = np.arange(len(dataset)), {}
+    if (split := dataset.split) is not None:
+        tests = {str(name): np.flatnonzero(split == name) for name in sorted(pd.unique(split)) if name[:4] == "test"}
+        rows = np.flatnonzero(np.isin(split, ["train", "val", "test"]))
+
+    def carve(rows: np.ndarray) -> list[np.ndarray]:
+        return _deal(dataset, rows, (1 - VAL, VAL), random, "Keeping some training rows for validation")
+
+    if folds is not None:
+        parts = _deal(dataset, rows, (1 / folds,) * folds, random, f"--folds={folds}")
+        result = []
+        for test in parts:
+            train, val = carve(np.setdiff1d(rows, test, assume_unique=True))
+            result.append(Fold(train, val, {"test": test} | {k: v for k, v in tests.items() if k != "test"}))
+    elif split is None:
+        train, test, val = _deal(dataset, rows, (TRAIN, TEST, VAL), random, "A split into train, val and test")
+        result = [Fold(train, val, {"test": test})]
+    else:
+        train, val = np.flatnonzero(split == "train"), np.flatnonzero(split == "val")
+        if len(val) == 0:
+            train, val = carve(train)
+        result = [Fold(train, val, tests)]
+    if any(np.ptp(dataset.label.values[part.train]) == 0 for part in result):
+        raise UserError(
+            f"The label {dataset.label.name!r} is the same in all training rows. "
+            "Training needs more rows or groups of the other values, or another split."
+        )
+    return result
+
+
+def split_notes(dataset: Dataset, folds: Sequence[Fold]) -> tuple[str, ...]:
+    """Warnings about classes and categories that are held out but never trained on."""
+    notes = []
+    for variable in (dataset.label, *dataset.confounders):
+        if variable.levels is not None:
+            found = set(np.unique(variable.values[~np.isnan(variable.values)]))
+            unseen = set().union(*(found - set(np.unique(variable.values[part.train])) for part in folds))
+            if unseen:
+                names = name_some(variable.levels[int(index)] for index in sorted(unseen))
+                where = " of some fold" if len(folds) > 1 else ""
+                effect = "predict it" if variable is dataset.label else "learn to remove its effect"
+                notes.append(
+                    f"Warning: {variable.name!r} is never {names} in the training rows{where}, "
+                    f"so the model cannot {effect}."
+                )
+    return tuple(notes)
+
+
+def read_split(table: pd.DataFrame, name: str, groups: np.ndarray, group_name: str | None) -> np.ndarray:
+    """The user's split column as "train", "val", "test" and "test_…"."""
+    values, levels = read_categories(table[find_column(table, name, "--split")])
+    if len(missing := np.flatnonzero(np.isnan(values))):
+        raise UserError(f"The --split column {name!r} is missing in {name_rows(missing)}.")
+    parts = []
+    for index, level in enumerate(levels):
+        key = re.sub(r"[\W_]+", "_", fold(level))
+        if key not in _SPELLINGS and not re.fullmatch(r"test[_\d].*", key):
+            raise UserError(
+                f"The --split column {name!r} has {level!r} in {name_rows(np.flatnonzero(values == index))}. "
+                "Use train, val, test, or test_NAME for a further test set."
+            )
+        parts.append(_SPELLINGS.get(key) or "test_" + key.removeprefix("test").lstrip("_"))
+    if "train" not in parts:
+        raise UserError(f"The --split column {name!r} has no train rows.")
+    names, part_of_level = np.unique(parts, return_inverse=True)
+    codes = part_of_level[values.astype(int)]
+    by_group = pd.Series(codes).groupby(groups)
+    if group_name is not None and (straddles := by_group.transform("min") < by_group.transform("max")).any():
+        rows = np.flatnonzero(groups == groups[straddles.argmax()])
+        raise UserError(
+            f"{group_name} {str(table[find_column(table, group_name)].iloc[rows[0]])!r} is in "
+            f"{' and '.join(names[np.unique(codes[rows])])} of the --split column {name!r} ({name_rows(rows)}). "
+            f"{len(np.unique(groups[straddles])):,} group(s) straddle splits, which inflates the scores. "
+            "Keep each in one split, or leave out --split."
+        )
+    return names[codes]
+
+
+def _deal(
+    dataset: Dataset, rows: np.ndarray, shares: Sequence[float], random: np.random.Generator, purpose: str
+) -> list[np.ndarray]:
+    """Divides `rows` by whole groups into parts, none empty, that hold about these shares of each stratum."""
+    groups = pd.factorize(dataset.groups[rows])[0]
+    sizes = np.bincount(groups)
+    if len(sizes) < len(shares):
+        raise UserError(f"{purpose} needs at least {len(shares)} independent rows or groups, but has {len(sizes)}.")
+    order = random.permutation(len(sizes))
+    parts = _assign(order, _strata(dataset.label.take(rows), groups, sizes), sizes, shares)
+    if len(np.unique(parts)) < len(shares):  # The strata are too small to reach every part.
+        parts = _assign(order, np.zeros_like(sizes), sizes, shares)
+    part_of_row = parts[groups]
+    return [rows[part_of_row == part] for part in range(len(shares))]
+
+
+def _strata(label: Variable, groups: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """For each group, its rarest class, so that rare classes reach every part; or a quantile of its mean label."""
+    if label.categorical:
+        classes = label.values.astype(int)
+        rarity = np.argsort(np.argsort(np.bincount(classes), kind="stable"))
+        return pd.Series(rarity[classes]).groupby(groups).min().to_numpy()
+    ranks = np.argsort(np.argsort(np.bincount(groups, label.values) / sizes, kind="stable"))
+    return ranks * np.clip(len(sizes) // 20, 1, 10) // len(sizes)
+
+
+def _assign(order: np.ndarray, strata: np.ndarray, sizes: np.ndarray, shares: Sequence[float]) -> np.ndarray:
+    """Gives each group in turn to the part that is furthest below its share of the group's stratum."""
+    parts = np.empty(len(sizes), dtype=int)
+    totals = np.zeros(len(shares))
+    order = order[np.argsort(strata[order], kind="stable")]
+    for members in np.split(order, np.flatnonzero(np.diff(strata[order])) + 1):
+        # Ties go to the largest share, so a class with one group is trained on; then to the emptiest part.
+        queue = sorted((0.0, -share, float(totals[part]), part) for part, share in enumerate(shares))
+        chosen = []
+        for size in sizes[members].tolist():
+            load, rank, total, part = queue[0]
+            heapq.heapreplace(queue, (load + size / shares[part], rank, total, part))
+            chosen.append(part)
+        parts[members] = chosen
+        totals += np.bincount(chosen, sizes[members], len(shares))
+    return parts
