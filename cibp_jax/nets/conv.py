@@ -9,8 +9,13 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import DTypeLike
 
-from cibp_jax.nets.convolution import Sizes, convolve, max_pool, pad_same
+from cibp_jax.nets.convolution import Sizes, cell_max, convolve, max_pool, on_cpu, pad_same, rows_last, swap_ends
 from cibp_jax.nets.layers import Dropout, batch_norm
+
+Norm = Literal["before", "after"] | None  # Where batch norm stands, relative to the activation.
+
+# On an accelerator, a stack wider than this uses XLA's own convolutions.
+_FEW_CHANNELS = 8
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,29 +36,52 @@ class Block:
         return tuple(((n - (1 if self.padded else k)) // s + 1 - p) // q + 1 for n, k, s, p, q in axes)
 
 
+def use_native(channels: int) -> bool:
+    return not on_cpu() and channels > _FEW_CHANNELS
+
+
+class ConvBlock(nn.Module):
+    """One block, on arrays of (channels, *spatial, rows)."""
+
+    block: Block
+    activation: Callable[[Array], Array] = nn.relu
+    norm: Norm = None
+    native: bool = False
+
+    @nn.compact
+    def __call__(self, x: Array, train: bool = False, axis_name: str | None = None) -> Array:
+        block = self.block
+        kernel = self.param("kernel", nn.initializers.lecun_normal(), (*block.kernel, len(x), block.channels))
+        bias = self.param("bias", nn.initializers.zeros, (block.channels,))
+        bias = jnp.expand_dims(bias.astype(x.dtype), range(1, x.ndim))
+        x = Dropout(block.dropout, rows_axis=-1)(x, train, axis_name)
+        if block.padded:
+            x = pad_same(x, block.kernel, block.stride)
+        tiled = block.pool == block.pool_stride
+        x = convolve(
+            x, kernel.astype(x.dtype), block.stride, block.pool if tiled else (1,) * len(block.pool), self.native
+        )
+        if self.norm is None and self.activation in (nn.relu, nn.tanh):
+            x = self.activation(cell_max(x) + bias)  # They are monotonic, so they can wait for the smaller array.
+        elif self.norm == "after":
+            x = cell_max(batch_norm(self.activation(x + bias), train, axis_name, axis=1))
+        else:
+            x = cell_max(self.activation(batch_norm(x + bias, train, axis_name, axis=1) if self.norm else x + bias))
+        return x if tiled else max_pool(x, block.pool, block.pool_stride)
+
+
 class ConvStack(nn.Module):
     """(rows, *spatial, channels) to the same form, smaller."""
 
     blocks: tuple[Block, ...]
     activation: Callable[[Array], Array] = nn.relu
-    norm: Literal["before", "after"] | None = None  # Where batch norm stands, relative to the activation.
+    norm: Norm = None
     dtype: DTypeLike = jnp.float32
 
     @nn.compact
     def __call__(self, x: Array, train: bool = False, axis_name: str | None = None) -> Array:
-        x = x.astype(self.dtype)
-        for index, block in enumerate(self.blocks):
-            shape = (*block.kernel, x.shape[-1], block.channels)
-            kernel = self.param(f"kernel_{index}", nn.initializers.lecun_normal(), shape).astype(self.dtype)
-            bias = self.param(f"bias_{index}", nn.initializers.zeros, (block.channels,)).astype(self.dtype)
-            x = Dropout(block.dropout)(x, train, axis_name)
-            if block.padded:
-                x = pad_same(x, block.kernel, block.stride)
-            x = convolve(x, kernel, block.stride) + bias
-            if self.norm == "before":
-                x = batch_norm(x, train, axis_name)
-            x = self.activation(x)
-            if self.norm == "after":
-                x = batch_norm(x, train, axis_name)
-            x = max_pool(x, block.pool, block.pool_stride)
-        return x
+        native = use_native(max(block.channels for block in self.blocks))
+        x = rows_last(x.astype(self.dtype))
+        for block in self.blocks:
+            x = ConvBlock(block, self.activation, self.norm, native)(x, train, axis_name)
+        return swap_ends(x)

@@ -41,7 +41,7 @@ class Features(nn.Module):
     activation: Callable[[Array], Array] = nn.relu
     dropout: float = 0.0
     dense_norm: bool = False
-    augmentation: Augmentation = Augmentation()  # noqa: RUF009 (it is frozen)
+    augmentation: Augmentation = Augmentation()
     as_picture: bool = False  # Reads (time, leads) as a picture of leads × time.
     dtype: DTypeLike = jnp.float32
 
