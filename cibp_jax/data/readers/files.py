@@ -91,7 +91,7 @@ def read_files(column: pd.Series, folder: Path, wanted: DataOptions | InputSpec,
         return examples
 
     inputs, counts = cached_examples(
-        lambda: _with_progress(_each(decode, paths), len(paths)),
+        lambda: map_files(decode, paths),
         [part for of_one in parts for part in of_one],
         repr(dataclasses.replace(spec, column=None)),
         spec.shape,
@@ -103,6 +103,11 @@ def read_files(column: pd.Series, folder: Path, wanted: DataOptions | InputSpec,
         notes.append(f"Warning: an earlier row names the same file as {name_rows(again)}. Do they share a --group?")
     source_rows = np.repeat(np.arange(len(paths)), counts) if kind == "wfdb" else None
     return Examples(inputs, dataclasses.replace(spec, column=str(column.name)), source_rows, notes)
+
+
+def map_files(function: Callable[[Path], Result], paths: Sequence[Path]) -> Iterator[Result]:
+    """`function` of each file, in parallel and with progress. An error names its file."""
+    return _with_progress(_each(function, paths), len(paths))
 
 
 def _locate(column: pd.Series, folder: Path) -> tuple[str, list[Path]]:
