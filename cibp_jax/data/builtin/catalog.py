@@ -8,6 +8,7 @@ import numpy as np
 from cibp_jax.config.data import DataOptions
 from cibp_jax.config.options import Options
 from cibp_jax.data.builtin.source import Source
+from cibp_jax.data.cells import fold
 from cibp_jax.data.columns import read_roles, read_variable
 from cibp_jax.data.dataset import Dataset, InputSpec
 from cibp_jax.errors import UserError, unknown_name
@@ -24,9 +25,8 @@ def load_builtin(options: DataOptions) -> Dataset:
     name = options.dataset or ""
     if name not in _NAMES and not name.startswith("tfds:"):
         raise unknown_name("--dataset", name, [*_NAMES, "tfds:NAME"])
-    for flag in ("table", "inputs", "split"):
-        if getattr(options, flag) is not None:
-            raise UserError(f"--{flag} is for your own data, and cannot be combined with --dataset.")
+    if options.split is not None:
+        raise UserError("--split is for your own --table. A --dataset has its own split, or takes --folds.")
     module = importlib.import_module(f"{__package__}.{name.partition(':')[0]}")
     source = module.load(options, _parse_parameters(module.Parameters, options))
     if options.folds or options.group not in (None, source.group):
@@ -70,7 +70,7 @@ def _without_split(source: Source) -> Source:
 
 def _assign_roles(source: Source, options: DataOptions) -> Dataset:
     def without(names: tuple[str, ...], *taken: str) -> tuple[str, ...]:
-        return tuple(name for name in names if name not in taken)
+        return tuple(name for name in names if fold(name) not in map(fold, taken))
 
     label = options.label or source.label
     confounders = options.confounders or without(source.confounders, label)

@@ -3,7 +3,6 @@
 import dataclasses
 import gzip
 import hashlib
-import os
 import zlib
 from pathlib import Path
 
@@ -12,6 +11,7 @@ from filelock import FileLock
 
 from cibp_jax.config.data import DataOptions
 from cibp_jax.config.options import option
+from cibp_jax.data.atomic import replacing
 from cibp_jax.data.builtin import coloring
 from cibp_jax.data.builtin.source import Source, cache_folder, cache_root, find_folder, load_arrays, save_arrays
 from cibp_jax.errors import UserError
@@ -36,7 +36,7 @@ class Parameters(coloring.Parameters):
 
 def load(options: DataOptions, parameters: Parameters) -> Source:
     files = _find_or_download(options.data_dir, parameters)
-    folder = cache_folder("mnist", files)
+    folder = cache_folder("mnist", map(Path.read_bytes, files))
     arrays = folder / "arrays.npz"
     if not arrays.exists():
         with FileLock(folder / "lock"):
@@ -113,10 +113,8 @@ def _download(folder: Path, parameters: Parameters) -> None:
                 "--dataset=colored_digits, which needs no download."
             ) from error
     try:
-        folder.mkdir(parents=True, exist_ok=True)
         for name, content in contents.items():
-            partial = folder / f".{name}.{os.getpid()}"
-            partial.write_bytes(content)
-            partial.replace(folder / f"{name}.gz")
+            with replacing(folder / f"{name}.gz") as scratch:
+                scratch.write_bytes(content)
     except OSError as error:
         raise UserError(f"Cannot save MNIST in {folder}: {error.strerror}. Give another --data_dir.") from error

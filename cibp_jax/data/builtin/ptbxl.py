@@ -10,12 +10,11 @@ from cibp_jax.config.data import DataOptions
 from cibp_jax.config.options import Options, option
 from cibp_jax.data.builtin.artefacts import KINDS, add_artefact
 from cibp_jax.data.builtin.planting import plant, yes_or_no
+from cibp_jax.data.builtin.ptbxl_download import ORIGIN, SUPERCLASSES, prepare_in_cache
 from cibp_jax.data.builtin.source import Source, load_arrays, read_csv, require_folder
 from cibp_jax.data.dataset import InputSpec
-from cibp_jax.errors import UserError, unknown_name
-
-ORIGIN = "Download PTB-XL from https://physionet.org/content/ptb-xl/ and give its folder as --data_dir."
-SUPERCLASSES = ("NORM", "MI", "STTC", "CD", "HYP")
+from cibp_jax.data.table import find_column
+from cibp_jax.errors import UserError
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,10 +33,7 @@ def load(options: DataOptions, parameters: Parameters) -> Source:
     if parameters.agreement is not None and parameters.artefact == "none":
         raise UserError("--data_option agreement needs an artefact, such as --data_option=artefact=pacing.")
     folder = require_folder(options.data_dir, "ptbxl", "beats.npz", "ptbxl_database.csv", origin=ORIGIN)
-    if not (folder / "beats.npz").exists():
-        from cibp_jax.data.builtin.ptbxl_download import prepare_in_cache
-
-        folder = prepare_in_cache(folder)
+    folder, notes = (folder, []) if (folder / "beats.npz").exists() else prepare_in_cache(folder)
     beats, table, leads, sampling_rate = _read_beats(folder)
     if parameters.records:
         kept = pd.factorize(table["ecg_id"])[0] < parameters.records
@@ -61,6 +57,7 @@ def load(options: DataOptions, parameters: Parameters) -> Source:
         split=split,
         shifted=() if parameters.agreement is None else ("test",),
         spec=InputSpec("array", beats.shape[1:], "float32", leads, sampling_rate),
+        notes=tuple(notes),
     )
 
 
@@ -73,12 +70,12 @@ def _read_beats(folder: Path) -> tuple[np.ndarray, pd.DataFrame, tuple[str, ...]
     return beats, table, tuple(leads.tolist()), float(rate)
 
 
-def _choose_records(table: pd.DataFrame, split: np.ndarray, options: DataOptions, agreement: float | None) -> np.ndarray:
+def _choose_records(
+    table: pd.DataFrame, split: np.ndarray, options: DataOptions, agreement: float | None
+) -> np.ndarray:
     """Whether each beat has the artefact. A record's beats all agree, as they would in a real recording."""
     _, first, record = np.unique(table["ecg_id"], return_index=True, return_inverse=True)
-    label = options.label or "abnormal"
-    if label not in table.columns:
-        raise unknown_name("column", label, table.columns)
+    label = find_column(table, options.label or "abnormal", "--label")
     classes, names = pd.factorize(table[label].iloc[first], sort=True)
     if agreement is not None and len(names) != 2:
         raise UserError(f"--data_option agreement needs a label with two classes, but {label!r} has {len(names)}.")

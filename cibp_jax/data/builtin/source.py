@@ -5,11 +5,13 @@ import hashlib
 import os
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 from zipfile import BadZipFile
 
 import numpy as np
 import pandas as pd
 
+from cibp_jax.data.atomic import replacing
 from cibp_jax.data.dataset import InputSpec
 from cibp_jax.errors import UserError
 
@@ -69,11 +71,11 @@ def cache_root() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "cibp_jax" / "datasets"
 
 
-def cache_folder(name: str, made_from: Iterable[Path]) -> Path:
-    """A folder in the cache that belongs to the contents of the files `made_from`."""
+def cache_folder(name: str, made_from: Iterable[bytes]) -> Path:
+    """A folder in the cache that belongs to the contents `made_from`."""
     digest = hashlib.sha256()
-    for path in made_from:
-        digest.update(path.read_bytes())
+    for content in made_from:
+        digest.update(content)
     folder = cache_root() / f"{name}-{digest.hexdigest()[:16]}"
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -82,11 +84,10 @@ def cache_folder(name: str, made_from: Iterable[Path]) -> Path:
     return folder
 
 
-def save_arrays(path: Path, **arrays: np.ndarray) -> None:
+def save_arrays(path: Path, **arrays: Any) -> None:
     """Writes an .npz that is whole or absent, even when several processes write it at once."""
-    partial = path.with_name(f".{path.stem}.{os.getpid()}.npz")
-    np.savez(partial, allow_pickle=False, **arrays)
-    partial.replace(path)
+    with replacing(path) as scratch:
+        np.savez(scratch, **arrays)
 
 
 def load_arrays(path: Path, *names: str) -> list[np.ndarray]:
