@@ -1,0 +1,1 @@
+"""What the codes of a VAE hold, measured on held-out rows."""

@@ -1,0 +1,153 @@
+"""One trained VAE on one bench: probes of its codes, and what happens when codes are swapped or a gate is flipped."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cibp_jax.evaluation.latents import gates as gating
+from cibp_jax.evaluation.latents.bench import Bench
+from cibp_jax.evaluation.latents.examples import score, share
+from cibp_jax.evaluation.latents.probes import group_probe, probe
+
+CODES = ("task_code", "confounder_code")
+FLIPPED_ROWS = 1000
+# A level of a many-valued column is flipped only if its gate is this good on validation rows: most levels have none.
+WORTH_FLIPPING = 0.9
+
+Codes = dict[str, np.ndarray]
+
+
+class Autoencoder(NamedTuple):
+    encode: Callable[[np.ndarray], Codes]  # Raw inputs to "prediction", the CODES and, if it has them, "gates", "slab".
+    decode: Callable[[np.ndarray, np.ndarray], np.ndarray]  # The CODES to raw inputs.
+
+
+class Flip(NamedTuple):
+    """What is read from the first test rows' reconstructions after one gate is turned the other way in each."""
+
+    verdicts: dict[str, np.ndarray]  # The judges'.
+    prediction: np.ndarray  # The VAE's own.
+
+
+class Study:
+    """Encodes the bench once. `metrics` gives every figure for the run."""
+
+    def __init__(self, model: Autoencoder, bench: Bench) -> None:
+        self.model, self.bench = model, bench
+        self.fit_codes, self.codes = model.encode(bench.probe_fit.inputs), model.encode(bench.test.inputs)
+        self.edited = bench.test.head(FLIPPED_ROWS)
+        self.head = {name: values[:FLIPPED_ROWS] for name, values in self.codes.items()}
+        reconstructions = self.reconstruct()
+        self.verdicts = bench.judges(reconstructions)
+        self._error = float(np.sqrt(np.mean((reconstructions - self.edited.inputs) ** 2, dtype=float)))
+        self._flips: dict[int, Flip] = {}
+
+    @property
+    def has_gates(self) -> bool:
+        return "gates" in self.codes
+
+    @property
+    def val_gates(self) -> np.ndarray:
+        return self.fit_codes["gates"][: len(self.bench.val.inputs)]
+
+    def reconstruct(self, rows: np.ndarray | slice = slice(FLIPPED_ROWS), flip: int | None = None) -> np.ndarray:
+        """Test rows decoded from their own codes, with gate `flip` turned the other way."""
+        code = np.array(self.codes["confounder_code"][rows])
+        if flip is not None:
+            code[:, flip] = (1 - self.codes["gates"][rows, flip]) * self.codes["slab"][rows, flip]
+        return self.model.decode(self.codes["task_code"][rows], code)
+
+    def swap(self, task_rows: np.ndarray, confounder_rows: np.ndarray) -> np.ndarray:
+        return self.model.decode(self.codes["task_code"][task_rows], self.codes["confounder_code"][confounder_rows])
+
+    def flip(self, unit: int) -> Flip:
+        if unit not in self._flips:
+            flipped = self.reconstruct(flip=unit)
+            self._flips[unit] = Flip(self.bench.judges(flipped), self.model.encode(flipped)["prediction"])
+        return self._flips[unit]
+
+    def prediction_after(self, flip: Flip) -> dict[str, float | None]:
+        """How the prediction for a flipped reconstruction compares with that for the real input."""
+        if self.edited.label.categorical:
+            return {"keeps_class": share(flip.prediction == self.head["prediction"])}
+        return {"prediction_shift": float(np.abs(flip.prediction - self.head["prediction"]).mean())}
+
+    def triggers(self) -> dict[gating.Factor, gating.Trigger]:
+        """For each factor, the gate that tells it best on validation rows."""
+        columns = self.bench.val.columns
+        factors = gating.factors_of(columns) if self.has_gates else []
+        found = {factor: gating.find_trigger(self.val_gates, factor.presence(columns)) for factor in factors}
+        return {factor: trigger for factor, trigger in found.items() if trigger}
+
+    def metrics(self) -> dict[str, Any]:
+        triggers = self.triggers()
+        return {
+            "reconstruction": {"rms_error": self._error, "keeps": self._scores(self.verdicts)},
+            "features": gating.usage(self.codes["confounder_code"], self.codes.get("gates")),
+            "active_by_level": self._active_by_level(),
+            "probes": {code: self._probes(code) for code in CODES},
+            "group_probes": self._group_probes(),
+            "swaps": self._swaps(),
+            "gates": {factor.name: self._trigger_scores(factor, trigger) for factor, trigger in triggers.items()},
+            "flips": {
+                factor.name: self._flip_scores(factor, trigger.unit)
+                for factor, trigger in triggers.items()
+                if factor.column in self.verdicts
+                and (factor.name == factor.column or trigger.validation_accuracy >= WORTH_FLIPPING)
+            },
+        }
+
+    def _scores(self, verdicts: dict[str, np.ndarray]) -> dict[str, float | None]:
+        judged = [truth for truth in self.edited.variables if truth.name in verdicts]
+        return {truth.name: score(truth, verdicts[truth.name]) for truth in judged}
+
+    def _active_by_level(self) -> dict[str, dict[str, float]]:
+        if not self.has_gates:
+            return {}
+        active = self.codes["gates"].sum(1)
+        return {
+            column.name: {level: float(mean) for level, mean in gating.means_by_level(active, column).items()}
+            for column in self.bench.test.variables
+            if column.categorical
+        }
+
+    def _probes(self, code: str) -> dict[str, float | None]:
+        pairs = zip(self.bench.probe_fit.variables, self.bench.test.variables, strict=True)
+        return {truth.name: probe(self.fit_codes[code], fit, self.codes[code], truth) for fit, truth in pairs}
+
+    def _group_probes(self) -> dict[str, float | None]:
+        if self.bench.group is None or self.bench.group_inputs is None:
+            return {}
+        codes = self.model.encode(self.bench.group_inputs)
+        return {code: group_probe(codes[code], self.bench.group) for code in CODES}
+
+    def _swaps(self) -> dict[str, float | None]:
+        """A swap should show the true label of the task code's donor, and every other column of the other donor."""
+        test = self.bench.test
+        task_rows = np.arange(len(test.inputs))
+        confounder_rows = np.roll(task_rows, 1)  # The rows are in random order, so these are random pairs.
+        verdicts = self.bench.judges(self.swap(task_rows, confounder_rows))
+        truths = (test.label, *(column.take(confounder_rows) for column in test.columns))
+        return {truth.name: score(truth, verdicts[truth.name]) for truth in truths if truth.name in verdicts}
+
+    def _trigger_scores(self, factor: gating.Factor, trigger: gating.Trigger) -> dict[str, Any]:
+        return {
+            "gate": gating.switch_name(trigger.unit),
+            "level": factor.level,
+            "open_means_present": trigger.open_means_present,
+            "validation_balanced_accuracy": trigger.validation_accuracy,
+            "balanced_accuracy": trigger.accuracy(self.codes["gates"], factor.presence(self.bench.test.columns)),
+        }
+
+    def _flip_scores(self, factor: gating.Factor, unit: int) -> dict[str, float | None]:
+        """A flip works if the judge sees the row's true state before it, and the opposite after."""
+        flip, presence = self.flip(unit), factor.presence(self.edited.columns)
+        before, after = (verdicts[factor.column] == factor.index for verdicts in (self.verdicts, flip.verdicts))
+        works = (before == presence) & (after != before)
+        return {
+            "adds": share(works[presence == 0]),
+            "removes": share(works[presence == 1]),
+            "adds_or_removes": share(works[~np.isnan(presence)]),
+            **self.prediction_after(flip),
+        }
