@@ -120,7 +120,7 @@ def _space_to_depth(x: Array, counts: Sizes, cell: Sizes) -> Array:
 
 
 def _shifts(x: Array, taps: Sizes, stride: Sizes, counts: Sequence[int]) -> Array:
-    """(*taps, …, *counts, rows): `x` seen from each tap. Going axis by axis takes sum(taps) slices, not their product."""
+    """(*taps, …, *counts, rows): `x` seen from each tap. Axis by axis, it takes only sum(taps) slices."""
     for axis, (tap, step, count) in enumerate(reversed(list(zip(taps, stride, counts, strict=True))), 2):
         span = (count - 1) * step + 1
         x = jnp.stack([jax.lax.slice_in_dim(x, start, start + span, step, x.ndim - axis) for start in range(tap)])

@@ -14,6 +14,7 @@ from jax import Array
 
 from cibp_jax.config.settings import Settings
 from cibp_jax.core.batch_axis import across_devices
+from cibp_jax.core.minmax import descend
 from cibp_jax.errors import UserError
 from cibp_jax.nets.features import default_network, feature_network, paper_network
 from cibp_jax.nets.mlp import Head
@@ -61,14 +62,6 @@ def task_losses(scores: Array, y: Array) -> Array:
     if jnp.issubdtype(y.dtype, jnp.integer):
         return -(jax.nn.one_hot(y, scores.shape[1]) * jax.nn.log_softmax(scores)).sum(1)
     return (scores[:, 0] - y) ** 2
-
-
-def descend(
-    optimizer: optax.GradientTransformation, params: Tree, grads: Tree, state: Tree, rate: Array, axis_name: str | None
-) -> tuple[Tree, Tree]:
-    """One update from this device's gradients. `optimizer` gives a direction, and the traced `rate` its length."""
-    directions, state = optimizer.update(across_devices(grads, axis_name), state, params)
-    return jax.tree.map(lambda param, direction: param - rate * direction, params, directions), state
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

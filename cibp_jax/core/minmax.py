@@ -1,0 +1,106 @@
+"""CF-Net's adversarial game (Zhao, Adeli and Pohl, 2020), for any feature extractor and any adversary.
+
+    min over the extractor, max over the adversary, of  Σ_k corr²(c_k, ĉ_k),  where ĉ = adversary(extractor(x))
+
+A payoff is what the adversary maximises. Each takes its guesses, the confounders and their `weights`, all of shape
+(rows, columns). A weight of 0 marks a missing value. `shares` of shape (columns,) weigh the columns.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+
+from cibp_jax.core.batch_axis import across_devices, batch_mean
+from cibp_jax.core.dependence import squared_correlation
+
+
+class Player(NamedTuple):
+    """One side of the game."""
+
+    params: Any
+    optimizer: Any  # The optimiser's state.
+
+
+def correlation_payoff(
+    guesses: Array,
+    c: Array,
+    weights: Array | None = None,
+    shares: Array | float = 1.0,
+    strata: Array | None = None,
+    axis_name: str | None = None,
+) -> Array:
+    """CF-Net's: Σ_k corr²(c_k, ĉ_k), within the one-hot `strata` if there are any. It is 0 at independence."""
+    return (shares * squared_correlation(guesses, c, weights, strata, axis_name)).sum()
+
+
+def squared_error_payoff(
+    guesses: Array, c: Array, weights: Array, shares: Array | float = 1.0, axis_name: str | None = None
+) -> Array:
+    """Sadeghi et al.'s: minus the mean squared error."""
+    return -(shares * _weighted_mean((guesses - c) ** 2, weights, axis_name)).sum()
+
+
+def cross_entropy_payoff(
+    logits: Array, c: Array, weights: Array, spans: Sequence[tuple[int, int]], axis_name: str | None = None
+) -> Array:
+    """Xie et al.'s: minus the cross-entropy, summed over confounders.
+
+    Each (start, stop) in `spans` is a one-hot confounder. A span of one column has two classes: above 0, or not.
+    """
+    losses = [
+        optax.softmax_cross_entropy(logits[:, start:stop], c[:, start:stop])
+        if stop - start > 1
+        else optax.sigmoid_binary_cross_entropy(logits[:, start], (c[:, start] > 0).astype(logits.dtype))
+        for start, stop in spans
+    ]
+    return -_weighted_mean(jnp.stack(losses, 1), weights[:, [start for start, _ in spans]], axis_name).sum()
+
+
+def descend(
+    optimizer: optax.GradientTransformation, params: Any, grads: Any, state: Any, rate: Array, axis_name: str | None
+) -> tuple[Any, Any]:
+    """One update from this device's gradients. `optimizer` gives a direction, and the traced `rate` its length."""
+    directions, state = optimizer.update(across_devices(grads, axis_name), state, params)
+    return jax.tree.map(lambda param, direction: param - rate * direction, params, directions), state
+
+
+def play_round(
+    extract: Callable[[Any], Array],
+    payoff: Callable[[Any, Array], Array],
+    extractor: Player,
+    adversary: Player,
+    optimizer: optax.GradientTransformation,
+    rate: Array,
+    lam: Array,
+    axis_name: str | None = None,
+) -> tuple[Player, Player, Array]:
+    """Two updates on one batch: the adversary climbs the payoff, then the extractor descends it.
+
+    Args:
+        extract: The extractor's parameters to the batch's features. It is run once, for both updates.
+        payoff: The adversary's parameters and the features to a scalar.
+        extractor, adversary: The players.
+        optimizer: Gives directions with no learning rate, as `optax.scale_by_adam()` does.
+        rate: The learning rate of both.
+        lam: λ. It scales the extractor's update, because Adam would cancel a factor on the loss.
+        axis_name: The batch axis, if the batch is split over devices.
+
+    Returns:
+        Both players, and the payoff between the two updates.
+    """
+    features, pull_back = jax.vjp(extract, extractor.params)
+    grads = jax.grad(lambda params: -payoff(params, features))(adversary.params)
+    adversary = Player(*descend(optimizer, adversary.params, grads, adversary.optimizer, rate, axis_name))
+    value, feature_grads = jax.value_and_grad(payoff, argnums=1)(adversary.params, features)
+    (grads,) = pull_back(feature_grads)
+    extractor = Player(*descend(optimizer, extractor.params, grads, extractor.optimizer, lam * rate, axis_name))
+    return extractor, adversary, value
+
+
+def _weighted_mean(values: Array, weights: Array, axis_name: str | None) -> Array:
+    mass = batch_mean(weights, axis_name)
+    return batch_mean(weights * values, axis_name) / jnp.where(mass > 0, mass, 1)

@@ -1,0 +1,65 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from flax import linen as nn
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy.signal import correlate
+
+from cibp_jax.nets import conv, convolution
+from cibp_jax.nets.conv import Block, ConvStack
+
+
+def textbook(params, x, block, activation):
+    """The block as Flax's own layers compute it."""
+    layer = nn.Conv(block.channels, block.kernel, block.stride, "SAME" if block.padded else "VALID")
+    return nn.max_pool(activation(layer.apply({"params": params}, x)), block.pool, block.pool_stride)
+
+
+CASES = {
+    "strided signal": ((5, 23, 3), Block(4, (6,), (2,), (1,), (1,)), nn.relu),
+    "blob": ((16, 13, 12, 2), Block(4, (3, 3), (1, 1), (2, 2), (2, 2), padded=False), nn.tanh),
+    "volume": ((3, 5, 6, 4, 2), Block(3, (3, 3, 3), (1, 1, 1), (2, 2, 2), (2, 2, 2)), nn.gelu),
+    "pool with gaps": ((4, 7, 11, 1), Block(2, (3, 5), (1, 1), (1, 2), (2, 2), padded=False), nn.relu),
+    "strided and pooled": ((12, 17, 9, 2), Block(2, (3, 1), (2, 2), (2, 1), (2, 1)), nn.relu),
+}
+
+
+@pytest.mark.parametrize(
+    ("case", "path"), [*((case, "product") for case in CASES), ("blob", "native"), ("strided and pooled", "blocks")]
+)
+def test_values_and_gradients_equal_flax(case, path, monkeypatch):
+    monkeypatch.setattr(conv, "use_native", lambda channels: path == "native")
+    if path == "blocks":
+        monkeypatch.setattr(convolution, "_MAX_PATCH_VALUES", 1)
+    shape, block, activation = CASES[case]
+    rng = np.random.default_rng(0)
+    x = rng.standard_normal(shape, np.float32)
+    kernel = rng.standard_normal((*block.kernel, shape[-1], block.channels), np.float32) / 4
+    params = {"kernel": kernel, "bias": rng.standard_normal(block.channels, np.float32)}
+
+    def with_gradients(function):
+        return jax.jit(lambda p, x: (function(p, x), jax.grad(lambda *a: jnp.sin(function(*a)).sum(), (0, 1))(p, x)))
+
+    ours = with_gradients(lambda p, x: ConvStack((block,), activation).apply({"params": {"ConvBlock_0": p}}, x))
+    theirs = with_gradients(lambda p, x: textbook(p, x, block, activation))
+    for got, expected in zip(*map(jax.tree.leaves, (ours(params, x), theirs(params, x))), strict=True):
+        np.testing.assert_allclose(got, expected, atol=2e-4)
+
+
+@settings(max_examples=8, derandomize=True, deadline=None)
+@given(st.lists(st.tuples(st.integers(1, 4), st.integers(1, 3), st.integers(0, 5)), min_size=1, max_size=3))
+def test_any_window_and_stride_equals_scipy(axes):
+    window, stride, spare = zip(*axes, strict=True)
+    rng = np.random.default_rng(0)
+    x, kernel = rng.normal(size=np.add(window, spare)), rng.normal(size=window)
+    convolve = jax.jit(convolution.convolve, static_argnums=(2, 3, 4))
+    got = convolve(x[None, ..., None], kernel[..., None, None], stride, (1,) * len(axes), False)
+    expected = correlate(x, kernel, "valid")[tuple(slice(None, None, s) for s in stride)]
+    np.testing.assert_allclose(got[0, 0, ..., 0], expected, atol=1e-5)
+
+
+def test_tied_maxima_are_not_counted_twice():
+    gradient = jax.grad(lambda x: convolution.cell_max(x).sum())(jnp.array([[0.0, 1], [0, 2], [0, 2]]))
+    np.testing.assert_array_equal(gradient, [[1, 0], [0, 1], [0, 0]])
