@@ -23,11 +23,12 @@ _TO_PLAIN = {
 }
 # Leading zeros, and more digits than a float holds, would be lost in a number.
 _CODE = re.compile(r"0\d+|\d{16,}")
+_INVISIBLE = dict.fromkeys(map(ord, "\0\u200b\ufeff"))
 
 
 def fold(text: str) -> str:
     """The form in which names and categories are compared: letter case and stray spaces do not count."""
-    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+    return " ".join(unicodedata.normalize("NFKC", text).translate(_INVISIBLE).casefold().split())
 
 
 def spell(value: object) -> str:

@@ -18,7 +18,7 @@ from cibp_jax.errors import UserError
 FEW_VALUES = 10  # Whole numbers with no more values than this are taken for codes.
 MAX_LEVELS = 1000
 _LIKE_A_NUMBER = re.compile(r"\W{0,3}\d[\d.,'’/:\s-]*(e[-+]?\d+)?\s*[^\d\s]{0,6}", re.IGNORECASE)
-_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d.*)?")
+_DATE = re.compile(r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/. ](\d\d?|[A-Za-z]{3,9})[-/. ]\d{2,4})([T ]\d\d?:\d\d.*)?")
 
 
 class Roles(NamedTuple):
@@ -107,9 +107,8 @@ def read_numbers(column: pd.Series, advice: str = "") -> np.ndarray:
         values = column.to_numpy(dtype=np.float64, na_value=np.nan)
     else:
         codes, words = _words(column)
-        values = np.append(_years(words) if _are_dates(words) else _numbers(column, codes, words, advice), np.nan)[
-            codes
-        ]
+        numbers = _years(column, codes, words) if _are_dates(words) else _numbers(column, codes, words, advice)
+        values = np.append(numbers, np.nan)[codes]
     if len(infinite := np.flatnonzero(np.isinf(values))):
         raise UserError(f"The column {column.name!r} is infinite in {name_rows(infinite)}.")
     return values
@@ -136,10 +135,11 @@ def describe(table: pd.DataFrame, variable: Variable, role: str) -> list[str]:
     present = variable.values[~missing]
     if variable.levels is None:
         notes = [f"{role} {name!r} is read as an amount, from {present.min():g} to {present.max():g}."]
-        if column.dtype.kind in "iuf" and np.all(present % 1 == 0) and len(np.unique(present)) <= MAX_LEVELS:
+        if column.dtype.kind in "iuf" and np.all(present % 1 == 0) and len(np.unique(present)) <= len(present) / 2:
             notes[0] += f" If these are codes, pass --categorical={name}."
     else:
-        notes = [f"{role} {name!r} is read as {len(variable.levels)} categories: {name_some(variable.levels)}."]
+        count = "1 category" if len(variable.levels) == 1 else f"{len(variable.levels)} categories"
+        notes = [f"{role} {name!r} is read as {count}: {name_some(variable.levels)}."]
         if column.dtype.kind in "iuf" and len(variable.levels) > 2:
             notes[0] += f" If these are amounts, pass --continuous={name}."
         notes += _spelling_notes(column, name, variable.levels)
@@ -189,36 +189,41 @@ def _holds_amounts(column: pd.Series) -> bool:
         few_codes = len(distinct) <= min(FEW_VALUES, len(values) / 2) and np.all(distinct % 1 == 0)
         return len(distinct) > 2 and not few_codes
     words = [word for word in _words(column)[1] if fold(word) not in MISSING_NUMBERS]
-    if len(words) <= FEW_VALUES or all(map(str.isdigit, words)):  # Digits are still text only if they are codes.
+    if all(map(str.isdigit, words)):  # Digits are still text only if they are codes.
         return False
     # Ages with one ">89" among them must stop at that cell, and not become sixty categories.
+    if len(words) <= FEW_VALUES:
+        return sum(parse_number(word) is not None for word in words) > max(4, 0.8 * len(words))
     return _are_dates(words) or sum(bool(_LIKE_A_NUMBER.fullmatch(word)) for word in words) > len(words) / 2
 
 
 def _are_dates(words: list[str]) -> bool:
-    present = [word for word in words if word.casefold() not in MISSING_NUMBERS]
-    return bool(present) and all(map(_ISO_DATE.fullmatch, present))
+    return any(map(_DATE.fullmatch, words[:FEW_VALUES]))
 
 
-def _years(words: list[str]) -> np.ndarray:
+def _years(column: pd.Series, codes: np.ndarray, words: list[str]) -> np.ndarray:
     dates = pd.to_datetime(words, format="ISO8601", utc=True, errors="coerce")
+    for index in np.flatnonzero(dates.isna()).tolist():
+        if words[index].casefold() not in MISSING_NUMBERS:
+            raise _bad_cell(column, codes, words, index, "is not a date with the year first, such as 2021-03-14")
     return 1970 + ((dates - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(days=365.2425)).to_numpy()
 
 
 def _numbers(column: pd.Series, codes: np.ndarray, words: list[str], advice: str) -> np.ndarray:
-    def refuse(index: int, problem: str) -> UserError:
-        rows = name_rows(np.flatnonzero(codes == index))
-        return UserError(f"The column {column.name!r} has {words[index]!r} in {rows}, which {problem}.")
-
     numbers = [parse_number(word) for word in words]
-    if None in numbers:
+    if unread := [index for index, number in enumerate(numbers) if number is None]:
         # Blame a cell that is no number with either decimal mark, if there is one.
-        unread = [index for index, number in enumerate(numbers) if number is None]
         index = next((index for index in unread if parse_number(words[index], ",") is None), unread[0])
-        raise refuse(index, f"is not a plain number such as 1234.5. Correct or empty the cell{advice}")
-    for index, word in enumerate(words):
-        if is_ambiguous(word) and not isinstance(column.dtype, pd.CategoricalDtype):
-            raise refuse(
-                index, "may be a decimal or a thousand and more. Save the table as xlsx, or as CSV with 1234.5"
-            )
+        problem = f"is not a plain number such as 1234.5. Correct or empty the cell{advice}"
+        raise _bad_cell(column, codes, words, index, problem)
+    # Without a cell such as 2.5 to show the decimal mark, 1,234 and 1.234 are open to both readings.
+    unclear = [index for index, word in enumerate(words) if is_ambiguous(word)]
+    if unclear and all(parse_number(word, ",") is not None for word in words):
+        problem = "may be a decimal or over a thousand. Save the table as xlsx, or as CSV with numbers such as 1234.5"
+        raise _bad_cell(column, codes, words, unclear[0], problem)
     return np.array(numbers, dtype=np.float64)
+
+
+def _bad_cell(column: pd.Series, codes: np.ndarray, words: list[str], index: int, problem: str) -> UserError:
+    rows = name_rows(np.flatnonzero(codes == index))
+    return UserError(f"The column {column.name!r} has {words[index]!r} in {rows}, which {problem}.")

@@ -3,7 +3,9 @@
 import os
 import re
 from pathlib import Path
+from typing import TypeAlias
 
+import numpy as np
 import pandas as pd
 
 from cibp_jax.data.atomic import replacing
@@ -13,7 +15,7 @@ from cibp_jax.data.readers.workbook import read_workbook
 from cibp_jax.data.wording import name_rows, name_some
 from cibp_jax.errors import UserError, import_extra, unknown_name
 
-TableSource = str | os.PathLike[str] | pd.DataFrame
+TableSource: TypeAlias = str | os.PathLike[str] | pd.DataFrame
 
 MAX_TABLE_BYTES = 2**30
 MAX_WORKBOOK_BYTES = 100 * 2**20
@@ -123,7 +125,7 @@ def _from_file(path: Path, sheet: str | None) -> tuple[pd.DataFrame, str | None,
         table, separator, above = read_delimited(path)
     if above:
         notes += (f"Skipped {above} line(s) above the header of {path.name}.",)
-    blank = table.apply(_is_blank).to_numpy(dtype=bool).reshape(table.shape)
+    blank = np.column_stack([_is_blank(column) for _, column in table.items()])
     empty_rows = blank.all(axis=1)
     if empty_rows.any():
         notes += (f"Skipped {empty_rows.sum():,} empty row(s) of {path.name}.",)
@@ -131,8 +133,10 @@ def _from_file(path: Path, sheet: str | None) -> tuple[pd.DataFrame, str | None,
     return table.loc[~empty_rows, ~spare_columns], None if separator == ";" else ".", notes
 
 
-def _is_blank(column: pd.Series) -> pd.Series:
-    return column.isna() if column.dtype.kind in "iuf" else column.isna() | (column.astype(str).str.strip() == "")
+def _is_blank(column: pd.Series) -> np.ndarray:
+    if column.dtype.kind in "iuf":
+        return np.isnan(column.to_numpy())
+    return (column.isna() | (column.astype(str).str.strip() == "")).to_numpy(dtype=bool)
 
 
 def _refuse_repeated_header(table: pd.DataFrame, where: str) -> None:

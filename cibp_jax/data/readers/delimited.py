@@ -5,7 +5,7 @@ import csv
 import gzip
 import itertools
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
 
 import numpy as np
 import pandas as pd
@@ -49,7 +49,7 @@ def _regularity(lines: list[str], separator: str) -> int:
     return count if width > 1 else 0
 
 
-def _seek_data(stream: TextIO, separator: str, above: int) -> tuple[list[str], "csv._reader"]:
+def _seek_data(stream: TextIO, separator: str, above: int) -> tuple[list[str], Any]:
     stream.seek(0)
     reader = csv.reader(stream, delimiter=separator, skipinitialspace=True)
     return next(itertools.islice(reader, above, None)), reader
@@ -85,18 +85,17 @@ def _parse(stream: TextIO, separator: str, above: int, width: int, padded: set[i
             skipinitialspace=True,
             keep_default_na=False,
             na_values=[""],
-            float_precision="round_trip",
             low_memory=False,
         )
 
     # Where semicolons part the cells, 1.234 may be a thousand and more: pandas must not decide.
     table = read(set(range(width)) if separator == ";" else padded)
-    changed = {position for position in range(width) if _loses_text(table[position])}
+    changed = {position for position, column in table.items() if _loses_text(column)}
     return read(padded | changed) if changed else table
 
 
 def _loses_text(column: pd.Series) -> bool:
     """Whether pandas respelt TRUE as True, or rounded a long ID."""
     if column.dtype.kind == "f":
-        return bool((np.isfinite(column) & (column.abs() >= 2**53)).any())
+        return bool((np.abs(column.to_numpy()) >= 2**53).any())
     return pd.api.types.infer_dtype(column) == "boolean"

@@ -94,5 +94,5 @@ def feature_warnings(features: np.ndarray, names: Sequence[str], label: Variable
 
 
 def _is_id(column: pd.Series) -> bool:
-    is_measurement = column.dtype.kind == "f" and (column % 1 > 0).any()
-    return bool(_ID_NAME.fullmatch(str(column.name))) and not is_measurement
+    """Named like an ID, and without the fractions of a measurement."""
+    return bool(_ID_NAME.fullmatch(str(column.name))) and not (column.dtype.kind == "f" and (column % 1 > 0).any())

@@ -3,6 +3,8 @@
 import collections
 from collections.abc import Sequence
 
+from cibp_jax.data.cells import parse_number
+
 HEAD_ROWS = 100  # The header is looked for in this many rows.
 
 
@@ -18,11 +20,15 @@ def header_position(rows: Sequence[Sequence[str]]) -> int:
     tally = collections.Counter(count for count in counts if count)
     usual = max(tally, key=lambda count: (tally[count], count))
     # Some writers leave the header of the first column, their row index, empty.
-    return next(
+    header = next(
         position
         for position, count in enumerate(counts)
         if count and (count + (not rows[position][0].strip()) >= usual or count > max(2, 0.75 * usual))
     )
+    # Numbers right below several names are data under a header that is too short, and no header under a title.
+    if header and counts[header - 1] > max(1, usual / 2) and any(parse_number(c.strip()) for c in rows[header] if c):
+        return header - 1
+    return header
 
 
 def column_names(header: Sequence[object]) -> list[str]:

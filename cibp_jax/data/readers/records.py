@@ -57,20 +57,19 @@ def prepare(headers: list[Header], spec: InputSpec) -> tuple[str, list[str]]:
 
 
 def decode(path: Path, spec: InputSpec) -> np.ndarray:
-    record = import_extra("wfdb", "wfdb").rdrecord(_record_name(path))
-    found = {
-        fold(name): index for index, name in enumerate(record.sig_name) if fold(record.units[index]) in _MILLIVOLTS
-    }
+    samples, fields = import_extra("wfdb", "wfdb").rdsamp(_record_name(path))
+    names, scales = fields["sig_name"], [_MILLIVOLTS.get(fold(unit)) for unit in fields["units"]]
+    found = {fold(name): index for index, name in enumerate(names) if scales[index]}
     if absent := [lead for lead in spec.channels if fold(lead) not in found]:
         raise ValueError(
-            f"it has no lead {name_some(absent)}, only {', '.join(record.sig_name)}. "
+            f"it has no lead {name_some(absent)}, only {', '.join(names)}. "
             "In training, --leads chooses those that all records have"
         )
     order = [found[fold(lead)] for lead in spec.channels]
-    signal = record.p_signal[:, order] * [_MILLIVOLTS[fold(record.units[index])] for index in order]
+    signal = samples[:, order] * [scales[index] for index in order]
     if len(gaps := np.flatnonzero(np.isnan(signal).any(axis=0))):
         raise ValueError(f"it has missing samples in the lead {name_some(spec.channels[index] for index in gaps)}")
-    beats = cut_beats(signal, float(record.fs), spec.sampling_rate or DEFAULT_RATE, spec.beats)
+    beats = cut_beats(signal, float(fields["fs"]), spec.sampling_rate or DEFAULT_RATE, spec.beats)
     if len(beats) == 0:
         raise ValueError("no whole heartbeat was found in it")
     return beats
