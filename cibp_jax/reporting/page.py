@@ -12,8 +12,6 @@ import base64
 import csv
 import dataclasses
 import io
-import math
-import numbers
 import re
 import warnings
 from collections.abc import Sequence
@@ -27,6 +25,8 @@ import matplotlib.text
 from matplotlib.axes import Axes
 
 from cibp_jax import __version__
+from cibp_jax.data.atomic import replacing
+from cibp_jax.reporting.wording import number
 
 # Okabe and Ito's colours, which stay apart under the common kinds of colour blindness.
 PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
@@ -102,20 +102,6 @@ def new_figure(
         return figure, list(figure.subplots(rows, columns, squeeze=False, **subplot_options).flat)
 
 
-def number(value: Any) -> str:
-    """A table cell as the page shows it."""
-    if value is None or (isinstance(value, numbers.Real) and math.isnan(value)):
-        return "–"
-    if isinstance(value, bool) or not isinstance(value, numbers.Real):
-        return str(value)
-    if isinstance(value, numbers.Integral):
-        return f"{int(value):,}"
-    size = abs(float(value))
-    if size >= 1e9 or 0 < size < 1e-3:
-        return f"{value:.1e}"
-    return f"{value:,.0f}" if size >= 1000 else f"{value:.1f}" if size >= 100 else f"{value:.3f}"
-
-
 def write_page(path: str | Path, title: str, sections: Sequence[Section]) -> None:
     """Writes the page, replacing an earlier one only when the new one is complete."""
     environment = jinja2.Environment(
@@ -133,11 +119,8 @@ def write_page(path: str | Path, title: str, sections: Sequence[Section]) -> Non
         is_wide=lambda figure: figure.get_figwidth() > _WIDE_INCHES,
     )
     html = environment.get_template("page.html").render(title=title, sections=sections, version=__version__)
-    path = Path(path)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.partial")
-    partial.write_text(html, encoding="utf-8")
-    partial.replace(path)
+    with replacing(Path(path)) as scratch:
+        scratch.write_text(html, encoding="utf-8")
 
 
 def _data_uri(media_type: str, content: bytes) -> str:

@@ -1,0 +1,103 @@
+"""`cibp audit`: does any model's output depend on a confounder, given the label?"""
+
+import dataclasses
+import json
+import math
+from pathlib import Path
+from typing import Any
+
+from cibp_jax.api.audited import read_audited
+from cibp_jax.config.audit import AuditOptions
+from cibp_jax.config.options import refuse_unknown
+from cibp_jax.data.atomic import replacing
+from cibp_jax.data.columns import read_roles
+from cibp_jax.data.table import read_table
+from cibp_jax.errors import UserError
+from cibp_jax.evaluation.audit import run_audit
+from cibp_jax.reporting.wording import audit_lines
+
+MIN_ROWS = 10
+MAX_ROWS = 1_000_000
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Audit:
+    """The result of `audit`. Printing it gives the verdicts."""
+
+    results: dict[str, Any]  # What audit.json holds.
+    report: Path | None = None  # report.html, if a workdir was given.
+
+    @property
+    def p_values(self) -> dict[str, float]:
+        """For each confounder, before correction. NaN for one that cannot be tested: its verdict says why."""
+        return self._numbers("p_value")
+
+    @property
+    def adjusted_p_values(self) -> dict[str, float]:
+        """After Holm's correction for testing several confounders."""
+        return self._numbers("p_adjusted")
+
+    @property
+    def dcor2(self) -> dict[str, float]:
+        """The unbiased squared distance correlation within labels."""
+        return self._numbers("dcor2")
+
+    @property
+    def summary(self) -> list[str]:
+        """How the columns were read, the verdicts and the main scores, as lines to print."""
+        return [*self.results["notes"], "", *audit_lines(self.results)]
+
+    def __repr__(self) -> str:
+        return "\n".join(self.summary)
+
+    def _numbers(self, key: str) -> dict[str, float]:
+        findings = self.results["confounders"]
+        return {name: math.nan if finding[key] is None else finding[key] for name, finding in findings.items()}
+
+
+def audit(table: Any = None, **keywords: Any) -> Audit:
+    """Tests whether a model's predictions or embeddings depend on each confounder among rows of the same label.
+
+    The keywords are the flags of `cibp audit` (see `AuditOptions`). `table` may be a DataFrame and `prediction` an
+    array. With `workdir`, writes report.html and audit.json there, in place of an earlier audit's.
+
+        audit(table, label="y", prediction="score", confounders=["age"], group="patient").p_values["age"]
+    """
+    refuse_unknown(keywords, AuditOptions)
+    options = AuditOptions.pick({"table": table, **keywords})
+    if options.table is None:
+        raise UserError("Pass --table, which holds the label and the confounders.")
+    if not options.confounders:
+        raise UserError("Pass --confounders, the columns that the prediction must not depend on.")
+    workdir = None if options.workdir is None else _checked_workdir(options.workdir)
+    frame = read_table(options.table)
+    if not MIN_ROWS <= len(frame) <= MAX_ROWS:
+        raise UserError(f"An audit takes from {MIN_ROWS} to {MAX_ROWS:,} rows, and --table has {len(frame):,}.")
+    roles = read_roles(frame, options)
+    audited, label, notes = read_audited(frame, roles.label, options)
+    settings = {name: getattr(options, name) for name in ("permutations", "significance", "caliper", "seed")}
+    results = run_audit(audited, label, roles.confounders, roles.groups, **settings)
+    results["notes"] = [*roles.notes, *notes]
+    return Audit(results, None if workdir is None else _save(results, workdir))
+
+
+def _checked_workdir(name: str) -> Path:
+    workdir = Path(name).expanduser()
+    if workdir.exists() and not workdir.is_dir():
+        raise UserError(f"--workdir={name} is a file. Name a folder.")
+    is_training = any((workdir / file).exists() for file in ("config.json", "metrics.json"))
+    if is_training or ((workdir / "report.html").exists() and not (workdir / "audit.json").exists()):
+        raise UserError(f"--workdir={name} holds other results, whose report an audit would overwrite. Name another.")
+    return workdir
+
+
+def _save(results: dict[str, Any], workdir: Path) -> Path:
+    from cibp_jax.reporting.audit import write_audit_report  # Matplotlib is slow to import.
+
+    try:
+        with replacing(workdir / "audit.json") as scratch:
+            scratch.write_text(json.dumps(results, indent=1, allow_nan=False), encoding="utf-8")
+        write_audit_report(workdir / "report.html", results)
+    except OSError as error:
+        raise UserError(f"Cannot write to --workdir={workdir}: {error.strerror or error}.") from error
+    return workdir / "report.html"

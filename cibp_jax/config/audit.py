@@ -1,0 +1,27 @@
+"""Options of `cibp audit`."""
+
+import dataclasses
+from typing import Any
+
+from cibp_jax.config.data import ColumnOptions
+from cibp_jax.config.options import option
+
+
+@dataclasses.dataclass(frozen=True)
+class AuditOptions(ColumnOptions):
+    """What to audit, and how."""
+
+    prediction: Any = option(
+        None,
+        "A column of scores, probabilities, classes or amounts; several columns of class probabilities or of an "
+        "embedding, as a list or a glob; or a .npy, .npz or .npz:key whose rows match the table's.",
+    )
+    positive: str | None = option(None, "The class that a higher score stands for, when there are two.")
+    threshold: float | None = option(None, "The score from which a row counts as the --positive class.")
+    permutations: int = option(1000, "Random draws behind each p-value.", low=99, high=10**5)
+    significance: float = option(
+        0.05, "The corrected p-value up to which a dependence is reported.", low=1e-4, high=0.5
+    )
+    caliper: float = option(0.2, "How many standard deviations apart two matched rows may be.", low=1e-3, high=10)
+    seed: int = option(0, "Seeds the permutations, the intervals and the matching.", low=0, high=2**31 - 1)
+    workdir: str | None = option(None, "The folder for report.html and audit.json.")
