@@ -65,7 +65,7 @@ def test_skipped_lines_are_reported(tmp_path):
     assert notes == ("Skipped 1 line(s) above the header of table.csv.", "Skipped 1 empty row(s) of table.csv.")
 
 
-def test_workbook_with_a_title_formatted_ids_and_two_sheets(tmp_path):
+def test_workbook_with_a_title_formatted_ids_and_other_sheets(tmp_path):
     book = openpyxl.Workbook()
     for row in (["Cohort B"], [], ["id", "age"], [7, 41.5], [12, 50]):
         book.active.append(row)
@@ -73,6 +73,7 @@ def test_workbook_with_a_title_formatted_ids_and_two_sheets(tmp_path):
     other = book.create_sheet("other")
     other.append(["x"])
     other.append([1])
+    book.create_sheet("cover", 0).append(["Exported on Monday"])
     book.save(tmp_path / "t.xlsx")
     table = read_table(tmp_path / "t.xlsx")
     assert table.to_dict("list") == {"id": ["007", "012"], "age": [41.5, 50]}

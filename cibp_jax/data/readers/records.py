@@ -57,8 +57,9 @@ def prepare(headers: list[Header], spec: InputSpec) -> tuple[str, list[str]]:
 
 
 def decode(path: Path, spec: InputSpec) -> np.ndarray:
-    samples, fields = import_extra("wfdb", "wfdb").rdsamp(_record_name(path))
-    names, scales = fields["sig_name"], [_MILLIVOLTS.get(fold(unit)) for unit in fields["units"]]
+    record = import_extra("wfdb", "wfdb").read_record(_record_name(path), layout="uniform")
+    names = [signal.name for signal in record.metadata.signals]
+    scales = [_MILLIVOLTS.get(fold(signal.units)) for signal in record.metadata.signals]
     found = {fold(name): index for index, name in enumerate(names) if scales[index]}
     if absent := [lead for lead in spec.channels if fold(lead) not in found]:
         raise ValueError(
@@ -66,10 +67,10 @@ def decode(path: Path, spec: InputSpec) -> np.ndarray:
             "In training, --leads chooses those that all records have"
         )
     order = [found[fold(lead)] for lead in spec.channels]
-    signal = samples[:, order] * [scales[index] for index in order]
+    signal = record.signals.values[:, order] * [scales[index] for index in order]
     if len(gaps := np.flatnonzero(np.isnan(signal).any(axis=0))):
         raise ValueError(f"it has missing samples in the lead {name_some(spec.channels[index] for index in gaps)}")
-    beats = cut_beats(signal, float(fields["fs"]), spec.sampling_rate or DEFAULT_RATE, spec.beats)
+    beats = cut_beats(signal, float(record.metadata.fs), spec.sampling_rate or DEFAULT_RATE, spec.beats)
     if len(beats) == 0:
         raise ValueError("no whole heartbeat was found in it")
     return beats

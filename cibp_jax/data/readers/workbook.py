@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from cibp_jax.data.cells import spell
-from cibp_jax.data.readers.layout import HEAD_ROWS, column_names, header_position
+from cibp_jax.data.readers.layout import HEAD_ROWS, column_names, filled, header_position
 from cibp_jax.errors import UserError, import_extra, unknown_name
 
 
@@ -24,15 +24,20 @@ def read_workbook(path: Path, sheet_name: str | None) -> tuple[pd.DataFrame, int
         if sheet_name is not None and sheet_name not in sheets:
             raise unknown_name("sheet", sheet_name, sheets)
         visible = [title for title, sheet in sheets.items() if sheet.sheet_state == "visible"]
+        filled_sheets = {}
         for title in [sheet_name] if sheet_name else visible:
             sheets[title].reset_dimensions()  # Some writers state a wrong size.
             rows = [[_shown(cell) for cell in row] for row in sheets[title].iter_rows()]
-            if any(map(any, rows)):
+            if sum(filled(row) > 1 for row in rows) > 1:  # A cover sheet has only lines of text.
+                filled_sheets = {title: rows}
                 break
-        else:
-            raise UserError(f"{path} is empty.")
+            if any(map(any, rows)):
+                filled_sheets[title] = rows
     finally:
         book.close()
+    if not filled_sheets:
+        raise UserError(f"{path} is empty.")
+    title, rows = next(iter(filled_sheets.items()))
     above = header_position(rows[:HEAD_ROWS])
     cells = pd.DataFrame(rows[above:], dtype=object).fillna("")
     table = cells.iloc[1:].set_axis(column_names(cells.iloc[0].tolist()), axis="columns")
