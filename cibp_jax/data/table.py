@@ -76,8 +76,8 @@ def write_csv(frame: pd.DataFrame, path: str | os.PathLike[str]) -> None:
     safe = frame.copy(deep=False)
     for position, dtype in enumerate(frame.dtypes):
         if not pd.api.types.is_numeric_dtype(dtype):
-            safe.isetitem(position, frame.iloc[:, position].astype(object).map(_as_text))
-    safe.columns = [_as_text(name) for name in frame.columns]
+            safe.isetitem(position, frame.iloc[:, position].astype(object).map(as_text))
+    safe.columns = [as_text(name) for name in frame.columns]
     try:
         with replacing(Path(path).expanduser()) as scratch:
             safe.to_csv(scratch, index=False, sep="\t" if scratch.suffix.lower() == ".tsv" else ",")
@@ -85,7 +85,7 @@ def write_csv(frame: pd.DataFrame, path: str | os.PathLike[str]) -> None:
         raise UserError(f"Cannot write {path}: {error.strerror or error}.") from error
 
 
-def _as_text(cell: object) -> object:
+def as_text(cell: object) -> object:
     is_formula = isinstance(cell, str) and len(cell) > 1 and cell.startswith(_FORMULA_STARTS)
     return f"'{cell}" if is_formula and parse_number(str(cell)) is None else cell
 

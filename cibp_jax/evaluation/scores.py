@@ -95,7 +95,7 @@ def _interval(blocks: list[np.ndarray]) -> dict[str, float]:
 
 
 def _ratio(top: np.ndarray, bottom: np.ndarray, otherwise: float = np.nan) -> np.ndarray:
-    return np.divide(top, bottom, out=np.full(np.shape(top), otherwise), where=bottom > 0)
+    return np.divide(top, bottom, out=np.full(np.shape(top), otherwise, np.float64), where=bottom > 0)
 
 
 def _scorer(label: Variable, predictions: Predictions) -> Scorer:

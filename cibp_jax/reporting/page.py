@@ -26,6 +26,7 @@ from matplotlib.axes import Axes
 
 from cibp_jax import __version__
 from cibp_jax.data.atomic import replacing
+from cibp_jax.data.table import as_text
 from cibp_jax.reporting.wording import number
 
 # Okabe and Ito's colours, which stay apart under the common kinds of colour blindness.
@@ -138,9 +139,6 @@ def _svg_uri(figure: matplotlib.figure.Figure) -> str:
 
 
 def _csv_uri(table: Table) -> str:
-    def inert(cell: Any) -> Any:
-        return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")) else cell
-
     buffer = io.StringIO()
-    csv.writer(buffer).writerows([inert(cell) for cell in row] for row in (table.header, *table.rows))
+    csv.writer(buffer).writerows(map(as_text, row) for row in (table.header, *table.rows))
     return _data_uri("text/csv;charset=utf-8", buffer.getvalue().encode("utf-8-sig"))
