@@ -47,15 +47,18 @@ def draw_examples(
     panels = min(grid.shape[1], MAX_PANELS)
     names = list(spec["channels"]) or [str(index) for index in range(grid.shape[-1])]
     is_signal = grid.ndim == 4
-    height = signal_height(names) if is_signal else 1.3 + 0.16 * min(len(names), MAX_FEATURES)
+    reach = float(np.nanmax(np.abs(grid[:, :panels])))
+    if is_signal:
+        height = signal_height(names, grid.shape[2], spec["sampling_rate"], reach, unit)
+    else:
+        height = 1.3 + 0.13 * min(len(names), MAX_FEATURES)
     figure, axes = new_figure(1, panels, size=(_PAGE_INCHES / MAX_PANELS * panels, height))
     for column, panel in enumerate(axes):
         if is_signal:
-            reach = float(np.nanmax(np.abs(grid[:, :panels])))
             draw_signal(panel, grid[:, column], names, spec["sampling_rate"], reach=reach, unit=unit)
         else:
             _draw_features(panel, grid[:, column], names, unit)
-        panel.set_title(column_labels[column] if column_labels else "")
+        panel.set_title(column_labels[column] if column_labels else "", fontsize=10)
     if len(grid) > 1:
         handles = axes[0].lines[-len(grid) :]
         figure.legend(handles, row_labels, loc="outside upper center", ncols=min(len(grid), 4), frameon=False)

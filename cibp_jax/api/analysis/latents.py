@@ -1,11 +1,12 @@
 """The analysis of a VAE's codes: every chosen run on its own fold's held-out rows, and the median over them."""
 
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from cibp_jax.data.dataset import Dataset, Fold
+from cibp_jax.engine.trained import Trained
 from cibp_jax.evaluation.analysis import Analysis
 from cibp_jax.evaluation.latents.bench import Bench, make_bench
 from cibp_jax.evaluation.latents.examples import studied_columns
@@ -13,15 +14,10 @@ from cibp_jax.evaluation.latents.gallery import gallery
 from cibp_jax.evaluation.latents.study import Autoencoder, Study
 from cibp_jax.evaluation.latents.switches import rank_switches
 
-if TYPE_CHECKING:
-    from cibp_jax.engine.trained import Trained
-
 BOUND_ROWS = 128  # The importance bound decodes each row many times.
 
 
-def analyse(
-    trained: "Trained", dataset: Dataset, folds: list[Fold], benches: dict[int, Bench] | None = None
-) -> Analysis:
+def analyse(trained: Trained, dataset: Dataset, folds: list[Fold], benches: dict[int, Bench] | None = None) -> Analysis:
     """Probes, swaps, triggering units and recurring switches. docs/latents.md lists the metrics.
 
     Give the same `benches`, at first empty, for every method on one dataset, and each fold's judges are fitted once.

@@ -7,7 +7,6 @@ import numpy as np
 from cibp_jax.evaluation.latents import gates as gating
 from cibp_jax.evaluation.latents.study import WORTH_FLIPPING, Study
 
-_SHOWN = 10
 _SWAP_DONORS = 6
 _TRIGGERS = 4
 _AVERAGED = 200
@@ -17,12 +16,12 @@ _LONGEST_SIDE = {3: 128, 4: 48}  # By the length of an example's shape. Larger p
 def gallery(study: Study, switches: list[dict[str, Any]]) -> dict[str, np.ndarray]:
     """Arrays by name. Those of examples are (figure rows, figure columns, *shape)."""
     test = study.bench.test
-    rows = _spread_over(test.label.values if test.label.categorical else None, len(test.inputs), _SHOWN)
+    rows = _spread_over(test.label.values if test.label.categorical else None, len(test.inputs), _shown(study))
     grids = {"reconstructions": np.stack([test.inputs[rows], study.reconstruct(rows)]), **_swaps(study, rows)}
-    shown = _shown_triggers(study)
+    shown = _best_triggers(study)
     for number, (factor, trigger) in enumerate(shown.items()):
         presence = factor.presence(test.columns)
-        having, lacking = (np.flatnonzero(presence == state)[: _SHOWN // 2] for state in (1, 0))
+        having, lacking = (np.flatnonzero(presence == state)[: _shown(study) // 2] for state in (1, 0))
         both = np.concatenate([having, lacking])
         if len(having) and len(lacking):
             versions = test.inputs[both], study.reconstruct(both), study.reconstruct(both, flip=trigger.unit)
@@ -38,6 +37,11 @@ def gallery(study: Study, switches: list[dict[str, Any]]) -> dict[str, np.ndarra
     if study.has_gates:
         arrays |= _gate_rates(study)
     return arrays
+
+
+def _shown(study: Study) -> int:
+    """Examples across a figure. A volume takes the room of three pictures."""
+    return 4 if study.bench.test.inputs.ndim > 4 else 10
 
 
 def _spread_over(classes: np.ndarray | None, rows: int, count: int) -> np.ndarray:
@@ -71,7 +75,7 @@ def _swaps(study: Study, task_rows: np.ndarray) -> dict[str, np.ndarray]:
     }
 
 
-def _shown_triggers(study: Study) -> dict[gating.Factor, gating.Trigger]:
+def _best_triggers(study: Study) -> dict[gating.Factor, gating.Trigger]:
     """The best few on validation rows, each gate once, and two-level columns before single levels."""
     shown: dict[gating.Factor, gating.Trigger] = {}
     ranked = sorted(study.triggers().items(), key=lambda pair: (-pair[1].validation_accuracy, pair[0].name))
@@ -89,11 +93,11 @@ def _switch(study: Study, unit: int) -> dict[str, np.ndarray]:
     plain, flipped = study.reconstruct(rows), study.reconstruct(rows, flip=unit)
     is_on = gate[rows].reshape(-1, *[1] * (inputs.ndim - 1))
     decoded = np.stack([np.where(is_on, plain, flipped), np.where(is_on, flipped, plain)])
-    count = min(_SHOWN // 2, gate.sum(), (~gate).sum())
+    count = min(_shown(study) // 2, gate.sum(), (~gate).sum())
     name = gating.switch_name(unit)
     return {
         f"{name}_real": np.stack([inputs[np.flatnonzero(state)[:count]] for state in (gate, ~gate)]),
-        f"{name}_decoded": decoded[:, : _SHOWN // 2],
+        f"{name}_decoded": decoded[:, : _shown(study) // 2],
         f"{name}_mean": decoded.mean(1, keepdims=True),
     }
 
