@@ -115,7 +115,7 @@ class RelaxedBernoulli(distrax.Distribution):
         return _on_support(value, self.log_prob_of_logit(jax.scipy.special.logit(_inside_unit_interval(value))))
 
     def log_cdf(self, value: ArrayLike) -> Array:
-        logit = jax.scipy.special.logit(jnp.clip(*_float_arrays(value), 0, 1))
+        logit = jax.scipy.special.logit(jnp.clip(value, 0.0, 1.0))
         return jax.nn.log_sigmoid(self.temperature * logit - self.logits)
 
     def median(self) -> Array:

@@ -24,7 +24,7 @@ def log_complement(log_p: ArrayLike) -> Array:
 
 def logit_from_log(log_p: ArrayLike) -> Array:
     """log p − log(1 − p), from log p."""
-    return log_p - log_complement(log_p)
+    return jnp.subtract(log_p, log_complement(log_p))
 
 
 def kumaraswamy_log_sample(uniform: ArrayLike, a: ArrayLike, b: ArrayLike) -> Array:

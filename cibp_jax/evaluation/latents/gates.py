@@ -12,17 +12,17 @@ _ACTIVE_VARIANCE = 0.01  # Of a Gaussian unit's mean, over rows.
 
 
 class Factor(NamedTuple):
-    """A yes-or-no fact about a row: that `column` has the level at `index`."""
+    """A yes-or-no fact about a row: that `column` has the level at `position`."""
 
     name: str  # The column's, if it has two levels. Otherwise "column=level".
     column: str
-    index: int
+    position: int
     level: str
 
     def presence(self, columns: tuple[Variable, ...]) -> np.ndarray:
         """1, 0, or NaN where the column is missing."""
         values = next(column.values for column in columns if column.name == self.column)
-        return np.where(np.isnan(values), np.nan, values == self.index)
+        return np.where(np.isnan(values), np.nan, values == self.position)
 
 
 class Trigger(NamedTuple):

@@ -143,7 +143,7 @@ class Study:
     def _flip_scores(self, factor: gating.Factor, unit: int) -> dict[str, float | None]:
         """A flip works if the judge sees the row's true state before it, and the opposite after."""
         flip, presence = self.flip(unit), factor.presence(self.edited.columns)
-        before, after = (verdicts[factor.column] == factor.index for verdicts in (self.verdicts, flip.verdicts))
+        before, after = (verdicts[factor.column] == factor.position for verdicts in (self.verdicts, flip.verdicts))
         works = (before == presence) & (after != before)
         return {
             "adds": share(works[presence == 0]),

@@ -43,7 +43,8 @@ def _edges(inputs: np.ndarray) -> np.ndarray:
     padded = np.pad(planes.astype(np.float32), [(0, 0), (0, 0), *[(1, 1)] * len(sizes)], mode="edge")
 
     def shifted(offsets: tuple[int, ...]) -> np.ndarray:
-        return padded[(..., *(slice(1 + step, 1 + step + size) for step, size in zip(offsets, sizes, strict=True)))]
+        window = [slice(1 + step, 1 + step + size) for step, size in zip(offsets, sizes, strict=True)]
+        return padded[tuple([slice(None)] * 2 + window)]
 
     directions = [offsets for offsets in itertools.product((-1, 0, 1), repeat=len(sizes)) if any(offsets)]
     pooled = []
