@@ -154,7 +154,7 @@ def _from_score(score: np.ndarray, name: str, label: Variable, options: AuditOpt
     elif threshold is None:
         threshold, why = float(np.mean(means)), " (midway between the classes' means; --threshold overrides this)"
     predictions = Predictions((score >= threshold).astype(int), np.column_stack([-score, score]))
-    what = f"the {'probability of' if is_probability else 'score for'} {(label.levels or ())[1]!r}"
+    what = f"the {'probability of' if is_probability else 'score for'} {label.name} = {(label.levels or ())[1]}"
     reading = f"{what}{advice}. A row counts as that class from {threshold:.4g}{why}"
     return Audited(score[:, None], predictions, score, what), label, reading
 

@@ -40,7 +40,7 @@ def from_predictions(label: Variable, predictions: Predictions) -> Audited:
     if columns is None:
         columns = np.eye(len(label.levels), dtype=np.float32)[predictions.values.astype(int)]
     if len(label.levels) == 2:
-        return Audited(columns[:, 1:], predictions, columns[:, 1], f"{what} {label.levels[1]!r}")
+        return Audited(columns[:, 1:], predictions, columns[:, 1], f"{what} {label.name} = {label.levels[1]}")
     of_truth = columns[np.arange(len(columns)), label.values.astype(int)]
     return Audited(columns, predictions, of_truth, f"{what} the true class")
 

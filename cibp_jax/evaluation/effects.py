@@ -62,7 +62,7 @@ def effects(score: np.ndarray, confounder: Variable, label: Variable, groups: np
 
 
 def overlap(confounder: Variable, label: Variable) -> dict[str, Any]:
-    """Counts of the confounder's "levels", or between "edges", for each of the eight largest classes or label thirds."""
+    """Counts of the confounder's "levels", or between "edges", for the eight largest classes or the label thirds."""
     parts = dict(rows_by_level(stratify(label, 3)))
     largest = sorted(parts, key=lambda name: -len(parts[name]))[:_MOST_CURVES]
     confounder = pool_rare(confounder)

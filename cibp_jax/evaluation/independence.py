@@ -8,6 +8,7 @@ treats rows of one group as independent. Every draw is studentised, because grou
 variance and are not exchangeable as they stand.
 """
 
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -84,7 +85,11 @@ def independence_test(
     ]
     membership = np.stack(cells, axis=-1).astype(np.float32)
     draws = _squared_t(left, right, groups, _exchangeable(label, groups), permutations, np.random.default_rng(seed))
-    return _combine(np.concatenate([np.tensordot(block, membership, 2) for block in draws]).astype(np.float64))
+    first = next(draws)
+    sums = np.concatenate([np.tensordot(block, membership, 2) for block in itertools.chain([first], draws)])
+    # A strong trend shows in the other terms too, so it keeps its name unless one of them is clearly stronger.
+    strongest = (first[0, ..., None] * membership).max(axis=(0, 1)) * [2, 1, 1]
+    return Independence(_combined_p_value(sums.astype(np.float64)), list(_SHARES)[strongest.argmax()])
 
 
 def holm(p_values: Sequence[float]) -> np.ndarray:
@@ -215,15 +220,13 @@ def _within_groups(
     return _Within(*(part.astype(np.float32) for part in (products, unseen.clip(0), covariance.clip(0))))
 
 
-def _combine(statistics: np.ndarray) -> Independence:
+def _combined_p_value(statistics: np.ndarray) -> float:
     """One p-value from (1 + draws, shapes) sums of t²: the rank of the smallest weighted tail probability."""
     mean, variance = statistics[1:].mean(axis=0), statistics[1:].var(axis=0)
     varies = variance > 1e-9 * mean**2 + 1e-12
     scale = np.where(varies, variance, 1) / np.where(varies, 2 * mean, 1)
     # A scaled χ² only puts the shapes on one footing. The p-value comes from the draws, whatever its fit.
     tails = np.where(varies, chdtrc(np.where(varies, mean / scale, 1), statistics / scale), 1)
-    weighted = tails / np.array(list(_SHARES.values()))
-    smallest = weighted.min(axis=1)
+    smallest = (tails / np.array(list(_SHARES.values()))).min(axis=1)
     # A draw that ties with the data may differ from it by float32 rounding.
-    p_value = float(np.mean(smallest <= smallest[0] * (1 + 1e-4)))
-    return Independence(p_value, list(_SHARES)[weighted[0].argmin()])
+    return float(np.mean(smallest <= smallest[0] * (1 + 1e-4)))

@@ -114,8 +114,8 @@ def method_text(audit: dict[str, Any]) -> Text:
         f"distribution came from {audit['permutations']:,} studentised permutations of whole groups, with sign flips "
         "for variation within groups. p-values were corrected by Holm's method and read at the "
         f"{audit['significance']:g} level. dcor² is the unbiased squared distance correlation within labels. Matched "
-        f"rows agree in every category and lie within {audit['caliper']:g} standard deviations in amounts. Intervals of "
-        "scores resample whole groups. Each confounder was tested on its own, so dependence on one can show in "
+        f"rows agree in every category and lie within {audit['caliper']:g} standard deviations in amounts. Intervals "
+        "of scores resample whole groups. Each confounder was tested on its own, so dependence on one can show in "
         "another that is related to it. Confounders that were not listed were not tested.",
         "note",
     )
