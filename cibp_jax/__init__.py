@@ -1,3 +1,39 @@
-"""Find, measure and remove confounders in deep models."""
+"""Finds, measures and removes confounders in deep models."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from cibp_jax.errors import Interrupted, UserError
+
+if TYPE_CHECKING:
+    from cibp_jax.api.audit import Audit, audit
+    from cibp_jax.api.model import Model, load
+    from cibp_jax.api.results import report
+    from cibp_jax.api.train import train
+    from cibp_jax.experiments.catalog import reproduce
+    from cibp_jax.experiments.prepare import prepare
 
 __version__ = "0.1.0"
+__all__ = ["Audit", "Interrupted", "Model", "UserError", "audit", "load", "prepare", "report", "reproduce", "train"]
+
+# Imported on first use, because JAX takes seconds and `cibp --help` does not need it.
+_HOMES = {
+    "Audit": "api.audit",
+    "Model": "api.model",
+    "audit": "api.audit",
+    "load": "api.model",
+    "prepare": "experiments.prepare",
+    "report": "api.results",
+    "reproduce": "experiments.catalog",
+    "train": "api.train",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -26,3 +26,15 @@ def import_extra(module: str, extra: str) -> ModuleType:
         return importlib.import_module(module)
     except ImportError as error:
         raise UserError(f'This needs {module}. In the cibp_jax checkout, run: pip install ".[{extra}]"') from error
+
+
+class Interrupted(KeyboardInterrupt):
+    """A signal stopped training, after a checkpoint was saved. The same call resumes."""
+
+    def __init__(self, message: str, signal: int) -> None:
+        super().__init__(message)
+        self.signal = signal
+
+
+class DataWarning(UserWarning):
+    """Something about the data that the user should know, though the result stands."""

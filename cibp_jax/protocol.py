@@ -54,7 +54,7 @@ class Batch(NamedTuple):
 class State(NamedTuple):
     """One run's arrays."""
 
-    model: Tree  # All that `apply` needs. The best one on validation rows is kept.
+    model: Tree  # All that `apply` needs, as nested dicts of arrays. The best one on validation rows is kept.
     optimizer: Tree
 
 

@@ -103,3 +103,13 @@ def refuse_unknown(keywords: Mapping[str, Any], *groups: type[Options]) -> None:
     for name in keywords:
         if name not in known:
             raise unknown_name("option", name, known)
+
+
+def given(options: Options) -> dict[str, Any]:
+    """The options that differ from their defaults."""
+    values = {field: getattr(options, field.name) for field in dataclasses.fields(options)}
+    return {
+        field.name: value
+        for field, value in values.items()
+        if value is not None and (field.default is None or value != field.default)
+    }

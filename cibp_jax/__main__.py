@@ -1,0 +1,3 @@
+from cibp_jax.cli.main import main
+
+main()

@@ -1,0 +1,29 @@
+"""The keywords of `train`, checked. Light to import, so that a mistake is answered at once."""
+
+from typing import Any, NamedTuple
+
+from cibp_jax.config.data import DataOptions
+from cibp_jax.config.job import JobOptions, SweepOptions
+from cibp_jax.config.options import Options, given, refuse_unknown
+from cibp_jax.config.settings import Settings
+from cibp_jax.errors import UserError
+from cibp_jax.methods import check_method_name
+
+TRAIN_OPTIONS: tuple[type[Options], ...] = (DataOptions, SweepOptions, JobOptions, Settings)
+
+
+class Request(NamedTuple):
+    data: DataOptions
+    sweep: SweepOptions
+    job: JobOptions
+    settings: Settings
+
+    @classmethod
+    def of(cls, keywords: dict[str, Any]) -> "Request":
+        refuse_unknown(keywords, *TRAIN_OPTIONS)
+        request = cls(*(group.pick(keywords) for group in TRAIN_OPTIONS))  # type: ignore[arg-type]
+        for name in request.sweep.method:
+            check_method_name(name)
+        if twice := request.sweep.grid().keys() & given(request.settings):
+            raise UserError(f"--{min(twice)} is both set and swept. Give it in one place.")
+        return request

@@ -1,0 +1,37 @@
+"""Times the engine's own training step, for benchmarks."""
+
+import contextlib
+import statistics
+import time
+from typing import Any
+
+from cibp_jax.api import record
+from cibp_jax.api.request import Request
+from cibp_jax.api.train import plan_jobs
+from cibp_jax.data.load import load_dataset
+from cibp_jax.data.scaling import describe_problem
+from cibp_jax.data.splits import make_folds
+from cibp_jax.engine import runtime
+from cibp_jax.engine.wave import Wave
+
+
+def seconds_per_run_step(*, seconds: float = 5.0, **keywords: Any) -> float:
+    """The median over about `seconds` of chunks, after compilation. The keywords are those of `train`.
+
+    It covers drawing, gathering and scaling each batch, and the step. It leaves out validation and checkpoints.
+    """
+    request = Request.of(keywords)
+    runtime.start(request.job)
+    dataset = load_dataset(request.data)
+    folds = make_folds(dataset, request.data.folds, request.data.data_seed)
+    config = record.new_config(request, dataset, describe_problem(dataset, folds[0].train))
+    task, runs = plan_jobs(request, dataset, folds, config)[0][0]
+    times: list[float] = []
+    with contextlib.closing(Wave(task, runs)) as wave:
+        wave.advance()
+        while len(times) < 3 or sum(times) < seconds:
+            start = time.perf_counter()
+            if wave.advance():
+                raise FloatingPointError("A run went non-finite, and a stopped run would flatter the time.")
+            times.append(time.perf_counter() - start)
+    return statistics.median(times) / task.schedule.chunk / len(runs)

@@ -1,0 +1,91 @@
+"""Trains, or resumes, every run of a job."""
+
+import contextlib
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from cibp_jax.api import record
+from cibp_jax.api.model import Model
+from cibp_jax.api.request import Request
+from cibp_jax.data.dataset import Dataset, Fold
+from cibp_jax.data.load import load_dataset
+from cibp_jax.data.scaling import describe_problem
+from cibp_jax.data.splits import make_folds
+from cibp_jax.engine import runtime
+from cibp_jax.engine.loop import train_runs
+from cibp_jax.engine.monitor import Monitor
+from cibp_jax.engine.plan import Run, plan_runs
+from cibp_jax.engine.task import Task
+from cibp_jax.engine.workdir import Workdir, write_json
+from cibp_jax.errors import UserError
+from cibp_jax.methods import build_method
+
+
+def train(**keywords: Any) -> Model:
+    """Trains every seed, fold and setting of each method, and writes the report.
+
+    The keywords are the flags of `cibp train`, with a DataFrame or an array wherever a flag takes a file. The same
+    call again resumes `workdir`. With no `workdir`, the files go when the model does.
+    """
+    request = Request.of(keywords)
+    runtime.start(request.job)
+    scratch = None if request.job.workdir else tempfile.TemporaryDirectory()
+    workdir = Workdir(Path(scratch.name if scratch else request.job.workdir or "").expanduser())
+    monitor = Monitor(workdir.path if runtime.is_leader() else None, request.job.quiet)
+    with contextlib.ExitStack() as claims:
+        with runtime.together():
+            saved = workdir.existing_config()
+            dataset = load_dataset(request.data, workdir.path / "cache")
+            folds = make_folds(dataset, request.data.folds, request.data.data_seed)
+            config = record.new_config(request, dataset, describe_problem(dataset, folds[0].train))
+            if saved:
+                record.refuse_changes(saved, config, workdir.path)
+            jobs, config["methods"] = plan_jobs(request, dataset, folds, saved or config)
+            if runtime.is_leader():
+                claims.enter_context(workdir.claim(*request.job.share()))
+                _write_config(workdir, config)
+        for note in dataset.notes:
+            monitor.say(note)
+        for task, runs in jobs:
+            train_runs(task, runs, workdir, monitor)
+        model = Model(workdir, request.settings.network, {task.name: task.method for task, _ in jobs}, scratch)
+        if runtime.is_leader() and request.job.share()[1] == 1:
+            from cibp_jax.api.results import write_results
+
+            write_results(model, dataset, folds, monitor, analyse=request.job.report)
+    return model
+
+
+def plan_jobs(
+    request: Request, dataset: Dataset, folds: list[Fold], config: dict[str, Any]
+) -> tuple[list[tuple[Task, list[Run]]], dict[str, Any]]:
+    """Each method's runs, and their entries in config.json. A resumed job keeps the defaults that it began with."""
+    problem, asked = record.saved_problem(config), request.sweep.grid()
+    names = config.get("methods") or request.sweep.method or ("deconfound" if dataset.confounders else "cibp_vae",)
+    seeds = range(request.sweep.seed, request.sweep.seed + request.sweep.seeds)
+    jobs, entries = [], {}
+    for name in names:
+        if entry := config.get("methods", {}).get(name):
+            method = build_method(name, record.saved_settings(entry, request.settings.network), problem)
+            grid = entry["grid"]
+        else:
+            method = build_method(name, request.settings, problem)
+            grid = {k: v for k, v in method.sweep.items() if getattr(request.settings, k) is None}
+            grid |= {k: v for k, v in asked.items() if k in grid or k in method.settings.tuning()}
+        runs = plan_runs(seeds, len(folds), grid)
+        jobs.append((Task(name, method, problem, dataset, folds, request.job), runs))
+        entries[name] = record.method_entry(method.settings, grid, len(runs))
+    if unused := asked.keys() - {setting for entry in entries.values() for setting in entry["grid"]}:
+        raise UserError(f"--sweep varies {min(unused)}, which is not used by {' or '.join(names)}.")
+    return jobs, entries
+
+
+def _write_config(workdir: Workdir, config: dict[str, Any]) -> None:
+    with workdir.gate():  # Slices of a job array start together.
+        if saved := workdir.existing_config():
+            record.refuse_changes(saved, config, workdir.path)
+            if saved["data"] == config["data"]:
+                return
+            config = {**saved, "data": config["data"]}  # The same data, at a new place.
+        write_json(workdir.config_file, config)

@@ -1,0 +1,115 @@
+"""From stored rows to the scaled batches that methods see. The scaling is fitted on training rows only."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cibp_jax.data.dataset import Dataset, Variable
+from cibp_jax.protocol import Batch, Confounder, Problem
+
+_BLOCK_VALUES = 2**22
+_MAX_FIT_VALUES = 2**28  # Beyond this, evenly spaced rows give the same mean and spread.
+
+
+class Stored(NamedTuple):
+    """Rows as they are kept on a device or on disk: unscaled, and the inputs in their own compact type."""
+
+    x: Any
+    y: Any  # int32 class or float32 amount
+    c: Any  # (rows, confounder columns) float32, NaN where missing
+
+    def take(self, rows: Any) -> "Stored":
+        return Stored(self.x[rows], self.y[rows], self.c[rows])
+
+
+class Scaling(NamedTuple):
+    """One fold's shifts and scales: for each input channel, the label, and each confounder column."""
+
+    x_shift: Any
+    x_scale: Any
+    y_shift: Any
+    y_scale: Any
+    c_shift: Any
+    c_scale: Any
+
+    def batch(self, stored: Stored) -> Batch:
+        """Works on NumPy arrays and inside `jit`."""
+        return Batch(self.inputs(stored.x), self.labels(stored.y), *self.confounders(stored.c))
+
+    def inputs(self, x: Any) -> Any:
+        return (x.astype(np.float32) - self.x_shift) * (1 / self.x_scale)
+
+    def labels(self, y: Any) -> Any:
+        return y if np.issubdtype(y.dtype, np.integer) else (y - self.y_shift) / self.y_scale
+
+    def confounders(self, c: Any) -> tuple[Any, Any]:
+        xp = c.__array_namespace__()
+        known = ~xp.isnan(c)
+        return xp.where(known, (c - self.c_shift) / self.c_scale, 0), known.astype(np.float32)
+
+
+def describe_problem(dataset: Dataset, train: np.ndarray) -> Problem:
+    confounders, start = [], 0
+    for variable in dataset.confounders:
+        stop = start + (len(variable.levels) if variable.levels else 1)
+        confounders.append(Confounder(variable.name, start, stop, variable.levels))
+        start = stop
+    return Problem(dataset.spec, dataset.label.levels, tuple(confounders), len(train), _is_picture(dataset, train))
+
+
+def store(inputs: np.ndarray, label: Variable | None, confounders: Sequence[Variable], problem: Problem) -> Stored:
+    """With no label or confounders, as when predicting, the label is 0 and the confounders are missing."""
+    y = np.zeros(len(inputs)) if label is None else label.values
+    c = np.full((len(inputs), problem.confounder_columns), np.nan, np.float32)
+    for variable, columns in zip(confounders, problem.confounders, strict=False):
+        known = ~np.isnan(variable.values)
+        values = variable.values[known, None]
+        c[known, columns.start : columns.stop] = values == np.arange(len(columns.levels)) if columns.levels else values
+    return Stored(inputs, y.astype(np.int32 if problem.classes else np.float32), c)
+
+
+def fit_scaling(stored: Stored, train: np.ndarray, problem: Problem) -> Scaling:
+    channels = problem.spec.shape[-1]
+    if problem.unit_range:
+        x = np.zeros(channels), np.full(channels, 255 if stored.x.dtype == np.uint8 else 1)
+    else:
+        x = _channel_moments(stored.x, train)
+    y = (0, 1) if problem.classes else _moments(stored.y[train])
+    c_shift, c_scale = np.zeros(problem.confounder_columns), np.ones(problem.confounder_columns)
+    for confounder in problem.confounders:
+        if confounder.levels is None:
+            c_shift[confounder.start], c_scale[confounder.start] = _moments(stored.c[train, confounder.start])
+    return Scaling(*(np.asarray(value, np.float32) for value in (*x, *y, c_shift, c_scale)))
+
+
+def _is_picture(dataset: Dataset, train: np.ndarray) -> bool:
+    if len(dataset.spec.shape) < 3:
+        return False
+    if dataset.inputs.dtype == np.uint8:
+        return True
+    sample = dataset.inputs[_spaced(train, _BLOCK_VALUES // dataset.inputs[0].size)]
+    return bool(sample.min() >= 0 and 0.5 < sample.max() <= 1)
+
+
+def _spaced(rows: np.ndarray, limit: int) -> np.ndarray:
+    return rows[:: -(-len(rows) // max(limit, 1))]
+
+
+def _moments(values: np.ndarray) -> tuple[float, float]:
+    values = values[~np.isnan(values)].astype(np.float64)
+    return (values.mean(), values.std() or 1) if len(values) else (0, 1)
+
+
+def _channel_moments(inputs: np.ndarray, train: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    size, channels = inputs[0].size, inputs.shape[-1]
+    rows = _spaced(train, max(_MAX_FIT_VALUES // size, 256))
+    origin = inputs[rows[0]].reshape(-1, channels)[0].astype(np.float64)  # Keeps a large offset out of the squares.
+    total, squares = np.zeros(channels), np.zeros(channels)
+    for block in np.array_split(rows, min(len(rows), 1 + len(rows) * size // _BLOCK_VALUES)):
+        values = inputs[block].reshape(-1, channels) - origin
+        total += values.sum(0)
+        squares += np.einsum("ij,ij->j", values, values)
+    count = len(rows) * size / channels
+    spread = np.sqrt(np.maximum(squares / count - (total / count) ** 2, 0))
+    return origin + total / count, np.where(spread > 0, spread, 1)

@@ -1,0 +1,82 @@
+"""One method on one dataset: all that its runs share."""
+
+import dataclasses
+import functools
+
+import jax
+
+from cibp_jax.config.job import JobOptions
+from cibp_jax.data.dataset import Dataset, Fold
+from cibp_jax.data.scaling import Stored, fit_scaling, store
+from cibp_jax.engine import placement, runtime
+from cibp_jax.engine.plan import Run, Schedule, plan_schedule
+from cibp_jax.engine.rows import FoldRows
+from cibp_jax.errors import UserError
+from cibp_jax.protocol import Held, Method, Prepared, Problem
+
+_RESIDENT_SHARE = 0.4  # Of a device's memory.
+
+
+@dataclasses.dataclass(eq=False)
+class Task:
+    name: str
+    method: Method
+    problem: Problem
+    dataset: Dataset
+    folds: list[Fold]
+    options: JobOptions
+    _by_fold: dict[int, Held] = dataclasses.field(default_factory=dict)
+    _prepared: dict[tuple[int, int], Prepared] = dataclasses.field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        parts = self.options.data_parallel
+        placement.device_groups(parts)
+        for batch, size in self.method.batches.items():
+            if size % parts:
+                raise UserError(
+                    f"--data_parallel={parts} must divide the {size} rows of {self.name}'s {batch} batch. "
+                    "Change it or --batch_size."
+                )
+
+    @functools.cached_property
+    def stored(self) -> Stored:
+        return store(self.dataset.inputs, self.dataset.label, self.dataset.confounders, self.problem)
+
+    @functools.cached_property
+    def schedule(self) -> Schedule:
+        return plan_schedule(self.method, self.problem)
+
+    @functools.cached_property
+    def device_bytes(self) -> int:
+        return min(runtime.from_all(placement.device_bytes()))
+
+    @functools.cached_property
+    def streams(self) -> bool:
+        too_large = self.dataset.inputs.nbytes > _RESIDENT_SHARE * self.device_bytes
+        return too_large if self.options.stream is None else self.options.stream
+
+    @functools.cached_property
+    def init(self) -> jax.stages.Wrapped:
+        return jax.jit(self.method.init)
+
+    def rows(self, run: Run) -> FoldRows:
+        """The run's training rows."""
+        rows = self.held(run).train
+        assert isinstance(rows, FoldRows)
+        return rows
+
+    def held(self, run: Run) -> Held:
+        if run.fold not in self._by_fold:
+            fold = self.folds[run.fold]
+            scaling = fit_scaling(self.stored, fold.train, self.problem)
+            train, val = (FoldRows(self.dataset, self.stored, scaling, rows) for rows in (fold.train, fold.val))
+            self._by_fold[run.fold] = Held(train, val, run.seed, {})
+        return self._by_fold[run.fold]._replace(seed=run.seed)
+
+    def prepared(self, run: Run) -> Prepared:
+        if (run.seed, run.fold) not in self._prepared:
+            self._prepared[run.seed, run.fold] = self.method.prepare(self.held(run))
+        return self._prepared[run.seed, run.fold]
+
+    def tuning(self, run: Run) -> dict[str, float]:
+        return {**self.method.settings.tuning(), **run.setting}

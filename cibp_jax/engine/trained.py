@@ -1,0 +1,133 @@
+"""One method's finished runs, and what can be done with them."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable, Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from cibp_jax.config.settings import Settings
+from cibp_jax.data.dataset import Variable
+from cibp_jax.data.scaling import Scaling, store
+from cibp_jax.engine.plan import Run, choose, criterion
+from cibp_jax.engine.rows import blocks, collect, on_stored
+from cibp_jax.engine.workdir import Workdir
+from cibp_jax.errors import UserError
+from cibp_jax.protocol import Batch, Method, Outputs, Problem, Tree
+
+__all__ = ["Run", "Trained"]
+
+
+@dataclasses.dataclass(eq=False)
+class Trained:
+    name: str
+    method: Method
+    problem: Problem
+    runs: list[Run]
+    _saved: list[Tree]  # For each run, its "model" and "scaling".
+
+    @classmethod
+    def read(cls, workdir: Workdir, name: str, method: Method, problem: Problem, count: int) -> "Trained":
+        runs: list[Run] = []
+        saved: list[Tree] = []
+        damage: list[str] = []
+        for part in workdir.parts(name):
+            if final := part.final.newest(damage.append):
+                runs += [Run(**fields) for fields in final[1]["runs"]]
+                saved += [jax.tree.map(lambda array, i=i: array[i], final[0]) for i in range(len(part.runs))]
+        if len(runs) < count:
+            raise UserError(
+                " ".join([*damage, f"Only {len(runs)} of the {count} runs of {name} in {workdir.path} have finished."])
+                + " Run the same `cibp train` command again to finish them."
+            )
+        return cls(name, method, problem, runs, saved)
+
+    @property
+    def settings(self) -> Settings:
+        return self.method.settings
+
+    @functools.cached_property
+    def chosen(self) -> list[Run]:
+        """The finished runs of the setting that is best on validation rows."""
+        if chosen := choose(self.runs):
+            return chosen
+        raise UserError(f"Every run of {self.name} went non-finite. Try a lower --learning_rate, in a new workdir.")
+
+    @property
+    def best(self) -> Run:
+        return min(self.chosen, key=criterion)
+
+    def model(self, run: Run) -> Tree:
+        return self._saved[run.index]["model"]
+
+    def scaling(self, run: Run) -> Scaling:
+        return Scaling(**self._saved[run.index]["scaling"])
+
+    def apply(self, run: Run, inputs: np.ndarray, confounders: Sequence[Variable] = ()) -> Outputs:
+        """The method's outputs, with "prediction" and, for classes, "probabilities"."""
+        return self._with_prediction(run, self._map(self.method.apply, run, inputs, None, confounders))
+
+    def predict(self, run: Run, inputs: np.ndarray, confounders: Sequence[Variable] = ()) -> Outputs:
+        """Like `apply`, but without the features and codes."""
+        return self._with_prediction(run, self._map(self._scores, run, inputs, None, confounders))
+
+    def decode(self, run: Run, task_code: np.ndarray, confounder_code: np.ndarray) -> np.ndarray:
+        """Inputs in their own units."""
+        model, scaling = jax.device_put((self.model(run), self.scaling(run)))
+        codes = np.asarray(task_code, np.float32), np.asarray(confounder_code, np.float32)
+        return collect((self._decode(model, scaling, *block) for block in blocks(codes, self._size)), len(task_code))
+
+    def diagnose(self, run: Run, inputs: np.ndarray, label: Variable) -> dict[str, float]:
+        if self.method.diagnose is None:
+            return {}
+        return {name: float(v.mean()) for name, v in self._map(self.method.diagnose, run, inputs, label, ()).items()}
+
+    def input_gradients(self, run: Run, inputs: np.ndarray, confounders: Sequence[Variable] = ()) -> np.ndarray:
+        """Of the predicted class's margin, or of the amount, with respect to the scaled inputs."""
+        return self._map(self._gradients, run, inputs, None, confounders)["gradients"]
+
+    @property
+    def _size(self) -> int:
+        return math.prod(self.problem.spec.shape)
+
+    @functools.cached_property
+    def _decode(self) -> Callable[..., Array]:
+        decode = self.method.decode
+        if decode is None:
+            raise UserError(f"{self.name} has no decoder. cibp_vae and cvae have one.")
+        return jax.jit(lambda model, scaling, *codes: decode(model, *codes) * scaling.x_scale + scaling.x_shift)
+
+    @functools.cached_property
+    def _scores(self) -> Callable[[Tree, Batch], Outputs]:
+        apply = self.method.apply
+        return lambda model, batch: {"scores": apply(model, batch)["scores"]}
+
+    @functools.cached_property
+    def _gradients(self) -> Callable[[Tree, Batch], Outputs]:
+        apply, categorical = self.method.apply, bool(self.problem.classes)
+
+        def margin(x: Array, model: Tree, batch: Batch) -> Array:
+            scores = apply(model, batch._replace(x=x))["scores"]
+            return jnp.sum(scores.max(1) - scores.mean(1) if categorical else scores)
+
+        return lambda model, batch: {"gradients": jax.grad(margin)(batch.x, model, batch)}
+
+    def _map(
+        self, function: Callable, run: Run, inputs: np.ndarray, label: Variable | None, confounders: Sequence[Variable]
+    ) -> Outputs:
+        model, scaling = jax.device_put((self.model(run), self.scaling(run)))
+        stored = store(inputs, label, confounders if self.method.needs_confounders else (), self.problem)
+        return collect(
+            (on_stored(function)(model, scaling, block) for block in blocks(stored, self._size)), len(inputs)
+        )
+
+    def _with_prediction(self, run: Run, outputs: Outputs) -> Outputs:
+        scores = outputs["scores"].astype(np.float64)
+        if not self.problem.classes:
+            return {**outputs, "prediction": scores[:, 0] * self.scaling(run).y_scale + self.scaling(run).y_shift}
+        odds = np.exp(scores - scores.max(1, keepdims=True))
+        return {**outputs, "prediction": scores.argmax(1), "probabilities": odds / odds.sum(1, keepdims=True)}

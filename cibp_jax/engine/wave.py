@@ -1,0 +1,135 @@
+"""Runs that train together: their arrays on the devices, and what happens to them between chunks."""
+
+import dataclasses
+import math
+from typing import Any
+
+import jax
+import numpy as np
+from flax import serialization
+
+from cibp_jax.engine import runtime
+from cibp_jax.engine.chunk import FINITE, Constants, chunk_program, keep_where
+from cibp_jax.engine.feed import Feed
+from cibp_jax.engine.placement import Placement
+from cibp_jax.engine.plan import Run, criterion
+from cibp_jax.engine.sampling import key_for, run_key
+from cibp_jax.engine.task import Task
+from cibp_jax.protocol import Tree
+
+
+class Wave:
+    """`saved` is what `snapshot` gave, on any number of devices."""
+
+    def __init__(self, task: Task, runs: list[Run], saved: tuple[Tree, dict[str, Any]] | None = None) -> None:
+        self.task, self.runs, self.step = task, runs, 0
+        self._placement = placement = Placement.of(len(runs), task.options.data_parallel)
+        constants = [self._constants(run) for run in runs]
+        self._run_constants = placement.stack(constants)
+        if saved is None:
+            states = [task.init(key_for(each.key, "init"), each.context) for each in constants]
+            kept = [state.model for state in states]
+        else:
+            arrays, record = saved
+            self.runs, self.step = [Run(**fields) for fields in record["runs"]], record["step"]
+            template = jax.eval_shape(task.init, key_for(constants[0].key, "init"), constants[0].context)
+            states = unstack(serialization.from_state_dict(template, arrays["states"]), len(runs))
+            kept = unstack(arrays["kept"], len(runs))
+        self._states, self._kept = placement.stack(states), placement.stack(kept)
+        self._program = chunk_program(task.method, placement)
+        self._feed = Feed(task, runs, placement)
+        self._figures: dict[str, np.ndarray] = {}
+
+    @property
+    def training(self) -> list[Run]:
+        return [run for run in self.runs if run.status == "training"]
+
+    @property
+    def validation_due(self) -> bool:
+        return self.step % self.task.schedule.validate_every == 0 or self.step == self.task.schedule.total
+
+    def advance(self) -> list[Run]:
+        """Trains one chunk. Returns the runs that went non-finite in it."""
+        active = self._mask([run.status == "training" for run in self.runs])
+        feed = self._feed.chunk(self.step)
+        self._states, figures = self._program(
+            self._states, self._run_constants, active, feed, self._feed.resident, np.int32(self.step)
+        )
+        self._figures = self._placement.get(figures)
+        finite = self._figures.pop(FINITE)
+        self.step += self.task.schedule.chunk
+        diverged = []
+        for slot, run in enumerate(self.runs):
+            if run.status == "training":
+                run.steps = self.step
+                if not finite[slot]:
+                    run.status = "diverged"
+                    diverged.append(run)
+        return diverged
+
+    def validate(self) -> None:
+        """Logs each run's figures, keeps its model if that is the best so far, and stops it if it is done."""
+        task, settings = self.task, self.task.method.settings
+        mine = {
+            str(slot): task.method.validate(
+                self._placement.one_run(self._states.model, slot), task.held(run), task.tuning(run)
+            )
+            for slot, run in enumerate(self.runs)
+            if run.status == "training" and self._placement.owns(slot)
+        }
+        mine = {slot: {name: float(value) for name, value in figures.items()} for slot, figures in mine.items()}
+        better = [False] * len(self.runs)
+        for slot, figures in ((int(k), v) for part in runtime.from_all(mine) for k, v in part.items()):
+            run = self.runs[slot]
+            logged = {f"train/{name}": float(values[slot]) for name, values in self._figures.items()}
+            for name, value in (logged | {f"val/{name}": value for name, value in figures.items()}).items():
+                if math.isfinite(value):
+                    run.history.setdefault(name, []).append((self.step, value))
+            run.stale += 1
+            score = figures["criterion"]
+            if math.isfinite(score) and (settings.keep == "last" or score < criterion(run)):
+                better[slot], run.criterion, run.best_step, run.stale = True, score, self.step, 0
+            patience = math.inf if settings.steps else settings.patience or math.inf
+            if self.step >= task.schedule.total or run.stale >= patience:
+                run.status = "diverged" if run.criterion is None else "done"
+        if any(better):
+            self._kept = keep_where(self._kept, self._states.model, self._mask(better))
+
+    def snapshot(self) -> tuple[Tree, dict[str, Any]]:
+        """Host arrays and a JSON record from which training goes on exactly. All processes call this together."""
+        arrays = {"states": serialization.to_state_dict(self._states), "kept": self._kept}
+        return self._to_host(arrays), self._record()
+
+    def finish(self) -> tuple[Tree, dict[str, Any]]:
+        """Like `snapshot`, but only what prediction needs. All processes call this together."""
+        task, models = self.task, unstack(self._to_host(self._kept), len(self.runs))
+        for slot, run in enumerate(self.runs):
+            if run.status == "done" and runtime.is_leader():
+                models[slot] = task.method.finalize(models[slot], task.held(run), task.tuning(run))
+        whole = [
+            {"model": model, "scaling": task.rows(run).scaling._asdict()}
+            for model, run in zip(models, self.runs, strict=True)
+        ]
+        return jax.tree.map(lambda *leaves: np.stack(leaves), *whole), self._record()
+
+    def close(self) -> None:
+        self._feed.close()
+
+    def _constants(self, run: Run) -> Constants:
+        tuning = {name: np.float32(value) for name, value in self.task.tuning(run).items()}
+        context, scaling = self.task.prepared(run).context, self.task.rows(run).scaling
+        return Constants(run_key(run.seed, run.fold), tuning, context, scaling)  # type: ignore[arg-type]
+
+    def _mask(self, values: list[bool]) -> jax.Array:
+        return self._placement.stack(values + [False] * (self._placement.slots - len(values)))
+
+    def _to_host(self, tree: Tree) -> Tree:
+        # A copy, because on a CPU the host's view would stop the next chunk from reusing the buffer.
+        return jax.tree.map(lambda array: np.array(array[: len(self.runs)]), self._placement.get(tree))
+
+    def _record(self) -> dict[str, Any]:
+        return {"step": self.step, "runs": [dataclasses.asdict(run) for run in self.runs]}
+
+
+def unstack(tree: Tree, count: int) -> list[Tree]:
+    return [jax.tree.map(lambda array, index=index: array[index], tree) for index in range(count)]

@@ -1,0 +1,40 @@
+"""Ties the first switches to two-valued factors found in the inputs, with no labels for them.
+
+Left to the ELBO, a switch often dies: the slabs learn the factor first, and no gradient leads back. A switch may
+also come to mean "unusual for this class", since the decoder knows the class. An anchored switch does neither.
+"""
+
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from cibp_jax.core.likelihoods import bernoulli_log_likelihood
+from cibp_jax.core.two_valued import Factors, find_factors, whiten
+from cibp_jax.protocol import Held, Problem
+
+WEIGHT = 5.0  # Times the KL weight, against which it pulls.
+_ROWS, _VALUES = 4096, 2**26
+_OVERRULED = 0.3
+
+
+def find(held: Held, problem: Problem, switches: int) -> Factors:
+    rows = held.train.sample(int(np.clip(_VALUES // math.prod(problem.spec.shape), 64, _ROWS)))
+    if "whitened" not in held.memo:
+        held.memo["whitened"] = whiten(rows.inputs().reshape(len(rows), -1))
+    classes = rows.y if problem.classes else np.searchsorted(np.quantile(rows.y, np.arange(1, 8) / 8), rows.y)
+    return find_factors(held.memo["whitened"], classes, rows.groups, switches, held.seed)
+
+
+def losses(factors: Factors, x: Array, gate_logits: Array) -> Array:
+    """Each row's cross-entropy between the factors and their switches.
+
+    Of levels that exclude each other, such as colours, a later one is left to chance where an earlier one is on.
+    The decoder then learns that the earlier overrules it, so flipping one switch always gives a real level.
+    """
+    on = jax.nn.sigmoid(x.reshape(len(x), -1) @ factors.directions + factors.offsets)
+    overruled = jnp.minimum(on @ factors.overruled_by, 1)
+    targets = on + overruled * (_OVERRULED - on)
+    return -(bernoulli_log_likelihood(targets, gate_logits[:, : len(factors.found)]) * factors.found).sum(1)

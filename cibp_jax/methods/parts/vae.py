@@ -1,0 +1,268 @@
+"""What cIBP-VAE and c-VAE share: a task code y_t, a stochastic confounder code y_c, and a decoder of both."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import Array
+
+from cibp_jax.config.settings import Settings
+from cibp_jax.core import elbo
+from cibp_jax.core.batch_axis import across_devices
+from cibp_jax.core.likelihoods import bernoulli_log_likelihood, gaussian_log_likelihood
+from cibp_jax.errors import UserError
+from cibp_jax.methods.parts import anchors
+from cibp_jax.methods.parts.supervised import descend, task_losses
+from cibp_jax.nets.autoencoder import Decoder, Encoder
+from cibp_jax.nets.features import feature_network
+from cibp_jax.protocol import Batch, Held, Method, Outputs, Prepared, Problem, State, Step, Tree
+
+_MNIST_VALUES = 28 * 28 * 3
+_VALIDATION_ROWS = 2048
+_BOUND_SAMPLES = 16
+
+
+def with_vae_defaults(settings: Settings, problem: Problem, gated: bool) -> Settings:
+    """The default weights grow with the inputs' size, as the reconstruction term does."""
+    values, rows = math.prod(problem.spec.shape), problem.train_rows
+    settings = settings.with_defaults(
+        network="mlp" if values <= 2**16 or len(problem.spec.shape) not in (2, 3, 4) else "conv",
+        likelihood="bernoulli" if problem.unit_range else "gaussian",
+        temperature=0.5 if gated else None,
+        beta=1.0 if gated else None,
+        keep="best",
+    )
+    if settings.recipe == "paper":
+        signal = len(problem.spec.shape) == 2
+        defaults: dict[str, Any] = {
+            "widths": (500, 500),
+            "units": 50 if signal else 100,
+            "alpha": 20.0 if signal else 30.0,
+            "learning_rate": 1e-3 if signal else 1e-4,
+            "switches": 0,
+            "zeta": 1.0,
+            "kl_weight": 1.0,
+            "batch_size": 128,
+            "max_steps": int(np.clip(round(30 * rows / 128, -2), 1000, 30_000)),
+        }
+    else:
+        size, small = values / _MNIST_VALUES, values < 512
+        defaults = {
+            "widths": (256, 256) if small or rows < 20_000 else (384, 256),
+            "units": 32 if small else 64,
+            "alpha": 5.0 if small else 10.0,
+            "learning_rate": 2e-3,
+            "switches": min(8, (settings.units or 32) // 2),
+            "zeta": round(100 * size**0.65, 1),
+            "kl_weight": round(max(1, 5 * size**0.37), 1),
+            "anchor": 1.0,
+            "batch_size": 128 if rows >= 2000 else 64,
+            "max_steps": int(np.clip(round(rows / 11, -2), 1500, 20_000)),
+        }
+    if not gated:
+        defaults |= {"alpha": None, "anchor": None, "switches": 0}
+    if settings.network != "mlp":
+        defaults["widths"] = defaults["widths"][-1:]
+    settings = settings.with_defaults(**defaults)
+    return settings.with_defaults(validate_every=min(max(1, settings.total_steps // 10), 500))
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Vae:
+    """A model is {"params", "stats", "tuning"}: the last holds what its ELBO depends on."""
+
+    settings: Settings  # From `with_vae_defaults`.
+    problem: Problem
+    gated: bool
+
+    def __post_init__(self) -> None:
+        if self.switches > self.units:
+            raise UserError(f"--switches={self.switches} is more than --units={self.units}.")
+        if self.settings.likelihood == "bernoulli" and not self.problem.unit_range:
+            raise UserError("--likelihood=bernoulli needs pictures of bytes, or of values from 0 to 1. Use gaussian.")
+
+    @property
+    def paper(self) -> bool:
+        return self.settings.recipe == "paper"
+
+    @property
+    def units(self) -> int:
+        return self.settings.units or 0
+
+    @property
+    def switches(self) -> int:
+        return (self.settings.switches or 0) if self.gated else 0
+
+    @functools.cached_property
+    def encoder(self) -> Encoder:
+        outputs = (3 if self.gated else 2) * self.units + self.problem.outputs
+        return Encoder(feature_network(self.settings, self.problem.spec), outputs, jnp.dtype(self.settings.precision))
+
+    @functools.cached_property
+    def decoder(self) -> Decoder:
+        shape = self.problem.spec.shape
+        dense = self.settings.network == "mlp" or len(shape) not in (2, 3, 4)
+        widths = (self.settings.widths or ())[::-1] if dense else None
+        return Decoder(shape, widths, self.paper and len(shape) == 2, jnp.dtype(self.settings.precision))
+
+    def prepare(self, held: Held) -> Prepared:
+        context = {"train_rows": np.float32(len(held.train))}
+        if self.switches and self.settings.anchor is not None:
+            return Prepared(context={**context, "factors": anchors.find(held, self.problem, self.switches)})
+        return Prepared(context=context)
+
+    def init(self, key: Array, context: Tree) -> State:
+        keys = jax.random.split(key)
+        stats = {
+            "encoder": dict(self.encoder.init(keys[0], jnp.zeros((2, *self.problem.spec.shape)))),
+            "decoder": dict(self.decoder.init(keys[1], jnp.zeros((2, self.units + self.problem.outputs)))),
+        }
+        params = {name: variables.pop("params") for name, variables in stats.items()}
+        if self.gated:  # q(ν) starts at the prior: its a and b are α and β times the exponentials of these.
+            params["sticks"] = {"log_a": jnp.zeros(self.units), "log_b": jnp.zeros(self.units)}
+        model = {"params": params, "stats": stats, "tuning": self._remembered(self.settings.tuning(), context)}
+        return State(model, optax.scale_by_adam().init(params))
+
+    def encode(self, model: Tree, x: Array, step: Step | None = None) -> tuple[Array, Array, elbo.Posterior, Tree]:
+        """The trunk's features, the task's scores, the posterior and the encoder's new "stats"."""
+        (features, heads), stats = self._run("encoder", model, x, step)
+        scores, heads = heads[:, : self.problem.outputs], heads[:, self.problem.outputs :]
+        mean, log_variance, *offsets = jnp.split(heads, 3 if self.gated else 2, axis=1)
+        posterior = elbo.Posterior(mean, jnp.minimum(log_variance, 10))
+        if self.gated:
+            sticks, tuning = model["params"]["sticks"], model["tuning"]
+            a, b = tuning["alpha"] * jnp.exp(sticks["log_a"]), tuning["beta"] * jnp.exp(sticks["log_b"])
+            posterior = posterior._replace(gate_offsets=offsets[0], a=a, b=b)
+        return features, scores, posterior, stats
+
+    def task_code(self, scores: Array, y: Array | None = None) -> Array:
+        """What the decoder is told of the task.
+
+        The paper passes the raw scores, a noiseless channel that confounders leak through. The default recipe
+        passes the label in training, and its estimate otherwise.
+        """
+        if self.paper:
+            return scores
+        if self.problem.classes:
+            return jax.nn.softmax(scores) if y is None else jax.nn.one_hot(y, self.problem.outputs)
+        return scores if y is None else y[:, None]
+
+    def log_likelihood(self, x: Array, decoded: Array) -> Array:
+        x = x.reshape(len(x), -1)
+        if self.settings.likelihood == "bernoulli":
+            return bernoulli_log_likelihood(x, decoded).sum(1)
+        return gaussian_log_likelihood(x, decoded, 0.0).sum(1)
+
+    def row_losses(self, model: Tree, batch: Batch, key: Array, step: Step | None) -> tuple[Outputs, Any, Tree]:
+        """Each row's "loss" and its terms; the sample; and the new "stats"."""
+        tuning, axis_name = model["tuning"], step and step.axis_name
+        _, scores, posterior, encoder_stats = self.encode(model, batch.x, step)
+        hard = step is None or not self.paper
+        sample = elbo.sample_code(
+            key, posterior, temperature=tuning["temperature"], hard=hard, switches=self.switches, axis_name=axis_name
+        )
+        codes = jnp.concatenate([self.task_code(scores, batch.y), sample.code], axis=1)
+        decoded, decoder_stats = self._run("decoder", model, codes, step)
+        terms = elbo.elbo_terms(
+            self.log_likelihood(batch.x, decoded),
+            posterior,
+            sample,
+            alpha=tuning["alpha"],
+            beta=tuning["beta"],
+            train_rows=tuning["train_rows"],
+            switches=self.switches,
+            gated_slab=not self.paper,
+        )
+        task = task_losses(scores, batch.y)
+        loss = elbo.objective(terms, task, zeta=tuning["zeta"], kl_weight=tuning["kl_weight"])
+        figures = {"loss": loss, "task": task, **terms._asdict()}
+        if self.problem.classes:
+            figures["accuracy"] = (scores.argmax(1) == batch.y).astype(jnp.float32)
+        return figures, sample, {"encoder": encoder_stats, "decoder": decoder_stats}
+
+    def loss(self, params: Tree, model: Tree, batches: Mapping[str, Batch], step: Step) -> tuple[Array, Tree]:
+        """This device's loss, with the new "stats" and the terms to log."""
+        model = {**model, "params": params, "tuning": self._remembered(step.tuning, step.context)}
+        figures, sample, stats = self.row_losses(model, batches["task"], step.key, step)
+        if "factors" in step.context:
+            figures["anchor"] = anchors.losses(step.context["factors"], batches["task"].x, sample.gate_logits)
+            figures["loss"] += step.tuning["anchor"] * anchors.WEIGHT * step.tuning["kl_weight"] * figures["anchor"]
+        figures = jax.tree.map(jnp.mean, figures)
+        return figures["loss"], (stats, figures)
+
+    def step(self, state: State, batches: Mapping[str, Batch], step: Step) -> tuple[State, dict[str, Array]]:
+        params, rate = state.model["params"], step.tuning["learning_rate"]
+        grads, (stats, figures) = jax.grad(self.loss, has_aux=True)(params, state.model, batches, step)
+        if not self.paper:
+            total = self.settings.total_steps
+            rate *= jnp.minimum(1, (step.number + 1) / 50) * optax.cosine_decay_schedule(1.0, total, 0.01)(step.number)
+        params, optimizer = descend(optax.scale_by_adam(), params, grads, state.optimizer, rate, step.axis_name)
+        model = {"params": params, "stats": stats, "tuning": self._remembered(step.tuning, step.context)}
+        return State(model, optimizer), across_devices(figures, step.axis_name)
+
+    def apply(self, model: Tree, batch: Batch) -> Outputs:
+        features, scores, posterior, _ = self.encode(model, batch.x)
+        code = elbo.mode_code(posterior, self.switches)
+        outputs = {"scores": scores, "features": features, "task_code": self.task_code(scores)}
+        return (
+            outputs | {"confounder_code": code.code} | ({"gates": code.gates, "slab": code.slab} if self.gated else {})
+        )
+
+    def decode(self, model: Tree, task_code: Array, confounder_code: Array) -> Array:
+        decoded, _ = self._run("decoder", model, jnp.concatenate([task_code, confounder_code], axis=1), None)
+        mean = jax.nn.sigmoid(decoded) if self.settings.likelihood == "bernoulli" else decoded
+        return mean.reshape(-1, *self.problem.spec.shape)
+
+    def judge(self, model: Tree, batch: Batch) -> Outputs:
+        """`row_losses` with fixed noise, so that validations differ only by the model."""
+        return self.row_losses(model, batch, jax.random.key(0), None)[0]
+
+    def diagnose(self, model: Tree, batch: Batch) -> Outputs:
+        _, scores, posterior, _ = self.encode(model, batch.x)
+        task_code = self.task_code(scores, batch.y)
+
+        def log_likelihood_of(code: Array) -> Array:
+            decoded, _ = self._run("decoder", model, jnp.concatenate([task_code, code], axis=1), None)
+            return self.log_likelihood(batch.x, decoded)
+
+        judged = self.judge(model, batch)
+        terms = elbo.ElboTerms(*(judged[name] for name in elbo.ElboTerms._fields))
+        bound = elbo.importance_weighted_bound(
+            jax.random.key(1), posterior, log_likelihood_of, samples=_BOUND_SAMPLES, switches=self.switches
+        )
+        return {**terms._asdict(), "elbo": terms.elbo, "importance_bound": bound}
+
+    def validate(self, model: Tree, held: Held, tuning: Mapping[str, float]) -> dict[str, float]:
+        """The criterion keeps the default ζ and KL weight in a sweep of them, or the smallest would always win."""
+        judged = held.val.sample(_VALIDATION_ROWS).map(self.judge, model)
+        figures = {name: float(values.mean()) for name, values in judged.items()}
+        terms, fixed = elbo.ElboTerms(*(figures[name] for name in elbo.ElboTerms._fields)), self.settings.tuning()  # type: ignore[arg-type]
+        score = elbo.objective(terms, figures["task"], zeta=fixed["zeta"], kl_weight=fixed["kl_weight"])  # type: ignore[arg-type]
+        return {"criterion": float(score), **figures}
+
+    def method(self) -> Method:
+        _ = self.encoder  # Refuses an unfit network now, before anything is compiled.
+        assert self.settings.batch_size is not None
+        functions = self.init, self.step, self.apply, self.validate, self.prepare
+        return Method(
+            self.settings, {"task": self.settings.batch_size}, *functions, decode=self.decode, diagnose=self.diagnose
+        )
+
+    def _run(self, name: str, model: Tree, x: Array, step: Step | None) -> tuple[Any, Tree]:
+        module, stats = getattr(self, name), model["stats"][name]
+        variables = {"params": model["params"][name], **stats}
+        if step is None:
+            return module.apply(variables, x), stats
+        rngs = {"dropout": jax.random.fold_in(step.key, 1)}
+        outputs, stats = module.apply(variables, x, True, step.axis_name, rngs=rngs, mutable=list(stats))
+        return outputs, dict(stats)
+
+    def _remembered(self, tuning: Mapping[str, Any], context: Tree) -> Tree:
+        names = ("alpha", "beta", "zeta", "kl_weight", "temperature")
+        return {name: jnp.float32(tuning.get(name, 1)) for name in names} | {"train_rows": context["train_rows"]}
