@@ -67,7 +67,7 @@ def _swap_blocks(results: Results) -> list[Block]:
     if swaps := results.median("swaps"):
         caption = (
             f"How often a swap of {rows['test']:,} random pairs shows the label of the task code's donor, and the "
-            "other columns of the confounder code's donor. The judges are independent models fitted to "
+            "other columns of the confounder code's donor (last columns). The judges are independent models fitted to "
             f"{rows['judge']:,} real training inputs. A swap can hardly score above the judge's own two scores."
         )
         header = ["Column", "Chance", "Judge on real inputs", "Judge on reconstructions"]

@@ -99,7 +99,7 @@ def switch_blocks(results: Results) -> list[Block]:
     blocks: list[Block] = [
         Text(
             "A switch is a gate that is on in some rows and off in others: a yes-or-no factor that the model found by "
-            f"itself. The names are those of run {results.best['index']}, as `cibp encode` writes them to a CSV. If a "
+            f"itself. The names are those of run {results.best['index']}, as the encode command writes them to a CSV. If a "
             "switch is a nuisance, name its column in --confounders and train again."
         ),
         Text(
@@ -151,7 +151,7 @@ def _switch(results: Results, switch: dict[str, Any]) -> list[Block]:
         caption = f"{name}: real rows where it is on and off, then single rows decoded with it on and off."
         grid = np.concatenate([real, np.full_like(mean, np.nan), decoded], axis=1)
         blocks.append(results.figure(caption, grid, ["On", "Off"], ["Real", *[""] * count, "Decoded"]))
-        caption = f"What {name} changes: the mean of on minus off, for each channel."
+        caption = f"What {name} changes: the mean of on minus off, in each channel from left to right."
         blocks.append(results.figure(caption, mean[:1] - mean[1:], [], signed=True))
     else:
         caption = f"{name}: a real row where it is on and one where it is off, and what it changes on average."

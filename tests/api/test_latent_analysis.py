@@ -132,6 +132,15 @@ def test_switches_are_ranked_by_recurrence(perfect):
     assert perfect["runs"][0]["features"]["in_use"] == 3
 
 
+def test_a_level_flipped_in_only_some_runs_has_no_median():
+    dataset = make_dataset()
+    hidden = (dataset.inputs.reshape(ROWS, -1) @ patterns(PICTURE)[2]).round()
+    column = Variable("c", np.where(hidden, 2.0, np.arange(ROWS) % 2), ("a", "b", "hidden"))
+    metrics = analysed(dataclasses.replace(dataset, known=(column,))).metrics
+    assert [list(run["flips"]) for run in metrics["runs"]] == [["c=hidden"], [], []]
+    assert metrics["median"]["flips"] == {}
+
+
 def test_judges_are_fitted_once_for_all_methods():
     dataset, benches = make_dataset(TABLE), {}
     analyse(HandMade(dataset, runs=1), dataset, [FOLD], benches)

@@ -43,6 +43,11 @@ def analyse(trained: Trained, dataset: Dataset, folds: list[Fold], benches: dict
     del peers[best.index]
     switches = rank_switches(studies[best.index], peers)
     columns, left_out = studied_columns(dataset)
+    median = _median(list(figures.values()))
+    # Some levels are flipped only in the runs with a good gate, and a median of just those would flatter.
+    median["flips"] = {
+        name: flips for name, flips in median["flips"].items() if all(name in run["flips"] for run in figures.values())
+    }
     metrics = {
         "best": best.index,
         "label": dataset.label.name,
@@ -51,7 +56,7 @@ def analyse(trained: Trained, dataset: Dataset, folds: list[Fold], benches: dict
         "runs": [
             {"index": run.index, "seed": run.seed, "fold": run.fold, **figures[run.index]} for run in trained.chosen
         ],
-        "median": _median(list(figures.values())),
+        "median": median,
         "switches": switches,
     }
     return Analysis(metrics, gallery(studies[best.index], switches))
@@ -67,5 +72,6 @@ def _median(trees: list[dict[str, Any]]) -> dict[str, Any]:
         elif isinstance(values[0], dict):
             medians[key] = _median(values)
         elif not isinstance(values[0], str | bool):
-            medians[key] = float(np.median(values))
+            median = float(np.median(values))
+            medians[key] = int(median) if isinstance(values[0], int) and median.is_integer() else median
     return medians
