@@ -167,7 +167,7 @@ def _new_rows(trained: Trained, table: Any, inputs: Any, cache: str) -> NewRows:
     needed = {each.name: each.levels for each in trained.problem.confounders if trained.method.needs_confounders}
     rows = load_new_rows(table, inputs, trained.problem.spec, needed, Path(cache))
     for note in rows.notes:
-        warnings.warn(note, DataWarning, stacklevel=3)
+        warnings.warn(note.removeprefix("Warning: "), DataWarning, stacklevel=3)
     return rows
 
 

@@ -12,7 +12,7 @@ from cibp_jax.config.data import DataOptions
 from cibp_jax.data.atomic import replacing
 from cibp_jax.data.dataset import Dataset, Fold
 from cibp_jax.data.load import fingerprint, load_dataset
-from cibp_jax.data.splits import make_folds
+from cibp_jax.data.splits import make_folds, split_notes
 from cibp_jax.engine.monitor import Monitor
 from cibp_jax.engine.workdir import write_json
 from cibp_jax.errors import UserError
@@ -125,7 +125,7 @@ def _describe_data(model: Model, dataset: Dataset, folds: list[Fold]) -> dict[st
         "known": [variable.name for variable in dataset.known],
         "known_fingerprint": fingerprint(known_only)["confounders"],
         "spec": dataclasses.asdict(dataset.spec),
-        "notes": dataset.notes,
+        "notes": [*dataset.notes, *split_notes(dataset, folds)],
         "folds": [
             {"train": len(fold.train), "val": len(fold.val)} | {name: len(rows) for name, rows in fold.tests.items()}
             for fold in folds

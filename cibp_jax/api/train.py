@@ -11,7 +11,7 @@ from cibp_jax.api.request import Request
 from cibp_jax.data.dataset import Dataset, Fold
 from cibp_jax.data.load import load_dataset
 from cibp_jax.data.scaling import describe_problem
-from cibp_jax.data.splits import make_folds
+from cibp_jax.data.splits import make_folds, split_notes
 from cibp_jax.engine import runtime
 from cibp_jax.engine.loop import train_runs
 from cibp_jax.engine.monitor import Monitor
@@ -45,8 +45,11 @@ def train(**keywords: Any) -> Model:
             if runtime.is_leader():
                 claims.enter_context(workdir.claim(*request.job.share()))
                 _write_config(workdir, config)
-        for note in dataset.notes:
-            monitor.say(note)
+        for note in (*dataset.notes, *split_notes(dataset, folds)):
+            if note.startswith("Warning: "):
+                monitor.warn(note.removeprefix("Warning: "))
+            else:
+                monitor.say(note)
         for task, runs in jobs:
             train_runs(task, runs, workdir, monitor)
         model = Model(workdir, request.settings.network, {task.name: task.method for task, _ in jobs}, scratch)

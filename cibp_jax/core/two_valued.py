@@ -4,6 +4,7 @@ Such a factor splits the rows into two clumps along some direction, with few row
 search blind to how large the factor is; what is left to look for is the empty valley.
 """
 
+import itertools
 from typing import NamedTuple
 
 import numpy as np
@@ -11,11 +12,10 @@ import numpy as np
 _COMPONENTS = (8, 32, 128)  # A few components find a large factor surely; a small one needs many.
 _ROWS_PER_COMPONENT = 12
 _STARTS = 48
-_ITERATIONS = 25
+_ITERATIONS = 16
 _SMALLEST_SHARE = 0.04
 _FULLEST_VALLEY = 0.12  # See `_valley`. A Gaussian scores 0.5; two clumps six standard deviations apart, 0.07.
 _LEAST_NEWS = 0.15  # The share of a split's entropy that neither the label nor the earlier splits may explain.
-_TIE = 0.9
 _SHARPNESS = 12.0  # Logits from one clump's centre to the other's.
 
 
@@ -24,15 +24,18 @@ class Whitened(NamedTuple):
     axes: np.ndarray  # (values, components), orthonormal
     spread: np.ndarray  # (components,)
     rows: np.ndarray  # (rows, components), with unit variance
+    promise: np.ndarray  # (values,): high for a value that varies much, and mostly between two levels
 
 
 class Factors(NamedTuple):
-    """`x @ directions + offsets` are the factors' logits. Unused columns are zero."""
+    """`sigmoid(x @ directions + offsets) @ mixing + rest` says which factors are on. Unused columns are zero."""
 
-    directions: np.ndarray  # (values, count)
+    directions: np.ndarray  # (values, count), of the splits
     offsets: np.ndarray  # (count,)
+    mixing: np.ndarray  # (count, count). A factor is one split, or the level that is left when several are off.
+    rest: np.ndarray  # (count,) 1 for the latter
     found: np.ndarray  # (count,) 0/1
-    overruled_by: np.ndarray  # (count, count): 1 at [j, k] if k, which is later, is never on where j is.
+    overruled_by: np.ndarray  # (count, count): 1 at [j, k] if j and the later k are levels of one thing.
 
 
 def whiten(x: np.ndarray) -> Whitened:
@@ -45,59 +48,103 @@ def whiten(x: np.ndarray) -> Whitened:
     _, singular, axes = np.linalg.svd(basis.T @ x, full_matrices=False)
     axes = axes[:count][singular[:count] > 1e-3 * singular[0]].T
     rows = x @ axes
-    return Whitened(mean, axes, rows.std(0), rows / rows.std(0))
+    return Whitened(mean, axes, rows.std(0), rows / rows.std(0), _promise(x[:: 1 + len(x) // 1024]))
+
+
+def _promise(x: np.ndarray) -> np.ndarray:
+    """Kurtosis is at least 1 + skewness², and equals it only for a value with two levels (Pearson)."""
+    spread = x.std(0)
+    z = (x - x.mean(0)) / np.where(spread > 0, spread, 1)
+    slack = (z**2 * z**2).mean(0) - (z**2 * z).mean(0) ** 2 - 1
+    return (spread.astype(np.float64) + 1e-12) ** 2 / (np.abs(slack) + 0.02)
 
 
 def find_factors(white: Whitened, classes: np.ndarray, groups: np.ndarray, count: int, seed: int) -> Factors:
-    """Up to `count` splits that are clean on rows not used to find them, the largest first.
+    """Up to `count` factors that are clean on rows not used to find them, the largest first.
 
     A split that only repeats `classes`, or the splits before it, is passed over. "On" is the rarer side.
     """
-    factors = Factors(
-        *(np.zeros(shape, np.float32) for shape in ((len(white.mean), count), count, count, (count, count)))
-    )
-    if not white.rows.size or not count:
-        return factors
-    rng = np.random.default_rng(seed)
-    searched = (rng.random(groups.max() + 1) < 0.5)[groups]
-    if searched.all() or not searched.any():
-        return factors
-    splits = np.concatenate([_search(white, size, searched, rng) for size in _sizes(white)], axis=1)
-    if not splits.size:
+    shapes = (len(white.mean), count), count, (count, count), count, count, (count, count)
+    factors = Factors(*(np.zeros(shape, np.float32) for shape in shapes))
+    splits = _find_splits(white, classes, groups, count, np.random.default_rng(seed))
+    if not (used := splits.shape[1]):
         return factors
     weights, offsets = _fit(white.rows, splits)
-    chosen = _choose(white, white.rows @ weights + offsets, classes, count)
-    on = white.rows @ weights[:, chosen] + offsets[chosen] > 0
-    directions = _SHARPNESS * white.axes @ (weights[:, chosen] / white.spread[:, None])
-    used = len(chosen)
+    directions = _SHARPNESS * white.axes @ (weights / white.spread[:, None])
     factors.directions[:, :used], factors.found[:used] = directions, 1
-    factors.offsets[:used] = _SHARPNESS * offsets[chosen] - white.mean @ directions
-    together = on.T.astype(float) @ on
-    factors.overruled_by[:used, :used] = np.triu(together < 0.1 * np.outer(on.mean(0), on.sum(0)), 1)
+    factors.offsets[:used] = _SHARPNESS * offsets - white.mean @ directions
+    start = 0
+    for members in _exclusive_sets(splits):
+        stop = start + len(members)
+        factors.mixing[members, start:stop], factors.rest[start:stop] = _levels(white, splits[:, members])
+        factors.overruled_by[start:stop, start:stop] = np.triu(np.ones((len(members),) * 2), 1)
+        start = stop
     return factors
+
+
+def _find_splits(
+    white: Whitened, classes: np.ndarray, groups: np.ndarray, count: int, rng: np.random.Generator
+) -> np.ndarray:
+    searched = (rng.random(groups.max() + 1) < 0.5)[groups]
+    if not white.rows.size or searched.all() or not searched.any():
+        return np.zeros((len(groups), 0), bool)
+    starts = ((size, _first_guesses(white, size, rng)) for size in _sizes(white))
+    splits = np.concatenate([_settle(white.rows[:, :size], guesses, searched) for size, guesses in starts], axis=1)
+    first = _choose(white, splits, classes, count)
+    # Two splits that each join several levels give away the single levels.
+    if pairs := [(a == i) & (b == j) for a, b in itertools.combinations(first.T, 2) for i in (0, 1) for j in (0, 1)]:
+        splits = np.concatenate([splits, _settle(white.rows, np.stack(pairs, axis=1), searched)], axis=1)
+    return _choose(white, splits, classes, count)
+
+
+def _exclusive_sets(splits: np.ndarray) -> list[list[int]]:
+    """Splits that are never on together, such as red, green and blue, are levels of one thing."""
+    apart = splits.T.astype(float) @ splits < 0.1 * np.outer(splits.mean(0), splits.sum(0))
+    sets: list[list[int]] = []
+    for split in range(splits.shape[1]):
+        if home := next((members for members in sets if apart[split, members].all()), None):
+            home.append(split)
+        else:
+            sets.append([split])
+    return sets
+
+
+def _levels(white: Whitened, splits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """n exclusive splits make n + 1 levels. The one that adds least to the inputs is the base, and needs no factor."""
+    size = splits.shape[1]
+    mixing, rest = np.column_stack([np.eye(size), -np.ones(size)]), np.arange(size + 1) == size
+    levels = np.column_stack([splits, ~splits.any(1)])
+    order = np.arange(size)
+    if size > 1 and levels[:, -1].mean() > _SMALLEST_SHARE:
+        means = white.mean @ white.axes + levels.T @ white.rows * white.spread / levels.sum(0)[:, None]
+        order = np.argsort(-(means**2).sum(1))[:size]
+    return mixing[:, order], rest[order]
 
 
 def _sizes(white: Whitened) -> list[int]:
     return sorted({min(size, white.rows.shape[1]) for size in _COMPONENTS})
 
 
-def _search(white: Whitened, size: int, searched: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Two-means along a line, from many starts at once. Returns the clean splits, as (rows, splits) booleans."""
-    rows = white.rows[:, :size]
+def _first_guesses(white: Whitened, size: int, rng: np.random.Generator) -> np.ndarray:
+    """A local artefact shows in single input values, a global one in single components, and others in neither."""
     loadings = white.axes[:, :size] * white.spread[:size]
-    energy = (loadings.astype(np.float64) ** 2).sum(1)
-    # A local artefact shows in single input values, a global one in single components, and others in neither.
-    values = rng.choice(len(energy), 4 * _STARTS, p=energy / energy.sum())
-    starts = np.concatenate([np.eye(size)[:_STARTS], loadings[values], rng.standard_normal((_STARTS, size))])
-    part = rows[searched]
+    values = np.unique(rng.choice(len(loadings), 2 * max(size, _STARTS), p=white.promise / white.promise.sum()))
+    lines = np.concatenate([np.eye(size)[:_STARTS], loadings[values], rng.standard_normal((_STARTS, size))])
+    lines /= np.linalg.norm(lines, axis=1, keepdims=True) + 1e-30
+    return white.rows[:, :size] @ lines.T.astype(np.float32) > rng.choice([-0.7, 0, 0, 0.7], len(lines))
+
+
+def _settle(rows: np.ndarray, guesses: np.ndarray, searched: np.ndarray) -> np.ndarray:
+    """Two-means along a line, from each guess at once. Returns the clean splits, as (rows, splits) booleans."""
+    part, splits = rows[searched], guesses[searched]
     inverse = np.linalg.pinv(part - part.mean(0))
-    splits = part @ starts.T.astype(np.float32) > 0
     for _ in range(_ITERATIONS):
         weights, offsets = _fit(part, splits, inverse)
         splits = part @ weights + offsets > 0
     positions = rows @ weights + offsets
     clean = positions[:, _valley(positions[~searched]) < _FULLEST_VALLEY] > 0
-    return np.unique(clean ^ (clean.mean(0) > 0.5), axis=1)
+    distinct = {split.tobytes(): split for split in (clean ^ (clean.mean(0) > 0.5)).T}
+    return np.array(list(distinct.values()), bool).reshape(-1, len(rows)).T
 
 
 def _fit(rows: np.ndarray, splits: np.ndarray, inverse: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
@@ -105,7 +152,7 @@ def _fit(rows: np.ndarray, splits: np.ndarray, inverse: np.ndarray | None = None
     on = splits.astype(np.float32)
     share, centre = on.mean(0), rows.mean(0)
     weights = (np.linalg.pinv(rows - centre) if inverse is None else inverse) @ on
-    mean_on = centre @ weights + ((rows - centre).T @ on * weights).sum(0) / np.maximum(on.sum(0), 1)
+    mean_on = np.einsum("rs,rs->s", rows @ weights, on) / np.maximum(on.sum(0), 1)
     gap = np.maximum((mean_on - centre @ weights) / np.maximum(1 - share, 1e-6), 1e-6)
     return weights / gap, 0.5 - mean_on / gap
 
@@ -117,26 +164,24 @@ def _valley(positions: np.ndarray) -> np.ndarray:
     return np.where(rarer > _SMALLEST_SHARE, between / np.maximum(rarer, 1e-6), np.inf)
 
 
-def _choose(white: Whitened, positions: np.ndarray, classes: np.ndarray, count: int) -> list[int]:
-    on = positions > 0
+def _choose(white: Whitened, on: np.ndarray, classes: np.ndarray, count: int) -> np.ndarray:
+    weights, offsets = _fit(white.rows, on)
+    valley = _valley(white.rows @ weights + offsets)
     share = on.mean(0).clip(1e-6, 1 - 1e-6)
     entropy = _entropy(share)
     difference = white.rows.T @ (on - share) / len(on) / (share * (1 - share)) * white.spread[:, None]
     # Variance explained for each nat spent. It prefers one level against the rest to a mixture of levels.
     worth = (difference**2).sum(0) * share * (1 - share) / entropy
-    energy = ((white.mean @ white.axes)[:, None] + (1 - share) * difference) ** 2
     chosen: list[int] = []
     left = np.flatnonzero(_entropy_given(on, classes) > _LEAST_NEWS * entropy)
     while len(left) and len(chosen) < count:
-        # Among equals, the level that adds most to the input goes first, and then its cleanest copy.
-        tied = left[worth[left] >= _TIE * worth[left].max()]
-        leader = tied[np.argmax(energy[:, tied].sum(0))]
+        leader = left[np.argmax(worth[left])]
         copies = left[(on[:, left] == on[:, [leader]]).mean(0) > 1 - 0.1 * share[leader]]
-        chosen.append(copies[np.argmin(_valley(positions[:, copies]))])
+        chosen.append(copies[np.argmin(valley[copies])])
         cells = np.unique(on[:, chosen], axis=0, return_inverse=True)[1].ravel()
         left = left[_entropy_given(on[:, left], cells) > 2 * _LEAST_NEWS * entropy[left]]
-        left = left[left != chosen[-1]]
-    return chosen
+        left = left[_entropy_given(on[:, left], cells + classes * (cells.max() + 1)) > _LEAST_NEWS * entropy[left]]
+    return on[:, chosen]
 
 
 def _entropy(share: np.ndarray) -> np.ndarray:

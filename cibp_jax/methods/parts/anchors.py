@@ -34,7 +34,8 @@ def losses(factors: Factors, x: Array, gate_logits: Array) -> Array:
     Of levels that exclude each other, such as colours, a later one is left to chance where an earlier one is on.
     The decoder then learns that the earlier overrules it, so flipping one switch always gives a real level.
     """
-    on = jax.nn.sigmoid(x.reshape(len(x), -1) @ factors.directions + factors.offsets)
+    splits = jax.nn.sigmoid(x.reshape(len(x), -1) @ factors.directions + factors.offsets)
+    on = jnp.clip(splits @ factors.mixing + factors.rest, 0, 1)
     overruled = jnp.minimum(on @ factors.overruled_by, 1)
     targets = on + overruled * (_OVERRULED - on)
     return -(bernoulli_log_likelihood(targets, gate_logits[:, : len(factors.found)]) * factors.found).sum(1)
