@@ -66,7 +66,8 @@ def find_factors(white: Whitened, classes: np.ndarray, groups: np.ndarray, count
     """
     shapes = (len(white.mean), count), count, (count, count), count, count, (count, count)
     factors = Factors(*(np.zeros(shape, np.float32) for shape in shapes))
-    splits = _find_splits(white, classes, groups, count, np.random.default_rng(seed))
+    rng = np.random.default_rng(seed).spawn(1)[0]  # Simulated data may have drawn its factors from the plain seed.
+    splits = _find_splits(white, classes, groups, count, rng)
     if not (used := splits.shape[1]):
         return factors
     weights, offsets = _fit(white.rows, splits)
