@@ -10,6 +10,7 @@ from cibp_jax.reporting.page import SEQUENTIAL, Block, Figure, Section, Text, ne
 
 _CODE_NAMES = {"task_code": "Task code", "confounder_code": "Confounder code"}
 _MAX_GATE_GROUPS = 24
+_FAIR_JUDGE = 0.9  # The summary has no room for caveats, so it gives only swaps that a judge this good has read.
 _BOUND_NAMES = {
     "reconstruction": "Reconstruction cost",
     "kl_gates": "KL of the gates",
@@ -36,7 +37,11 @@ def summary_lines(name: str, metrics: dict[str, Any]) -> list[str]:
     """The main findings of the method's latent analysis, in a few lines."""
     results = Results({}, metrics, {})
     lines = [*trigger_lines(results), *switch_lines(results)]
-    swaps = {column: kept for column, kept in results.median("swaps").items() if column not in metrics["continuous"]}
+    swaps = {
+        column: kept
+        for column, kept in results.median("swaps").items()
+        if column not in metrics["continuous"] and (results.median("judges", column) or 0) >= _FAIR_JUDGE
+    }
     if swaps:
         lines.append("swaps keep " + ", ".join(f"{column} in {percent(kept)}" for column, kept in swaps.items()))
     lines.append(_features_in_use(results) + (f". {_full_warning(results)}" if _full_runs(results) else ""))
@@ -158,7 +163,7 @@ def _gate_rates(results: Results) -> Figure:
 
 def _bound_blocks(results: Results) -> list[Block]:
     body: list[tuple[list[Any], Path]] = [
-        ([_BOUND_NAMES.get(term, term)], ("bounds", term)) for term in results.median("bounds")
+        ([text], ("bounds", term)) for term, text in _BOUND_NAMES.items() if term in results.median("bounds")
     ]
     body.append((["Root mean squared error, in the inputs' units"], ("reconstruction", "rms_error")))
     caption = (

@@ -13,8 +13,10 @@ _LEVELS_SHOWN = 10
 _FLIP_NAMES = {
     "adds": "Adds it",
     "removes": "Removes it",
-    "keeps_class": "Keeps the predicted class",
-    "prediction_shift": "Mean shift of the prediction",
+    "keeps_class": "Keeps the class predicted for the input",
+    "keeps_class_of_reconstruction": "Keeps the class predicted for the reconstruction",
+    "prediction_shift": "Mean shift from the input's prediction",
+    "prediction_shift_of_reconstruction": "Mean shift from the reconstruction's prediction",
 }
 
 
@@ -22,7 +24,8 @@ def trigger_lines(results: Results) -> list[str]:
     """The factors that the best run has a gate for, two-level columns first; or else its best attempt."""
     scored = {name: gate for name, gate in results.best["gates"].items() if gate["balanced_accuracy"] is not None}
     ranked = sorted(scored, key=lambda name: -scored[name]["validation_balanced_accuracy"])
-    found = [name for name in ranked if scored[name]["validation_balanced_accuracy"] >= _FOUND]
+    accuracies = "validation_balanced_accuracy", "balanced_accuracy"
+    found = [name for name in ranked if min(scored[name][key] for key in accuracies) >= _FOUND]
     by_gate: dict[str, str] = {}
     for name in sorted(found, key=lambda name: name not in results.best["chance"]):
         by_gate.setdefault(scored[name]["gate"], name)
@@ -41,7 +44,8 @@ def switch_lines(results: Results) -> list[str]:
     switches = results.metrics["switches"]
     if not switches or switches[0]["runs"] == 1:
         return []
-    recurring = [f"{one['name']} ({one['found_in']} of {one['runs']})" for one in switches if one["found_in"] > 1]
+    distinct = [one for one in switches if not one["repeats"]]
+    recurring = [f"{one['name']} ({one['found_in']} of {one['runs']})" for one in distinct if one["found_in"] > 1]
     return [f"switches that recur across seeds: {', '.join(recurring[:_SUMMARISED]) or 'none'}"]
 
 
@@ -86,7 +90,9 @@ def trigger_blocks(results: Results) -> list[Block]:
                 f"(balanced accuracy {number(gate['balanced_accuracy'])}), in rows with and without that factor."
             )
             columns = ["With", "Without"] * (grid.shape[1] // 2)
-            blocks.append(results.figure(caption, grid, ["Input", "Reconstruction", "Gate flipped"], columns))
+            shown = slice(0 if results.tiled else 1, None)  # Three traces on top of each other cannot be read.
+            labels = ["Input", "Reconstruction", "Gate flipped"]
+            blocks.append(results.figure(caption, grid[shown], labels[shown], columns))
     return blocks
 
 
@@ -99,8 +105,8 @@ def switch_blocks(results: Results) -> list[Block]:
     blocks: list[Block] = [
         Text(
             "A switch is a gate that is on in some rows and off in others: a yes-or-no factor that the model found by "
-            f"itself. The names are those of run {results.best['index']}, as the encode command writes them to a CSV. If a "
-            "switch is a nuisance, name its column in --confounders and train again."
+            f"itself. The names are those of run {results.best['index']}, as the encode command writes them to a "
+            "CSV. If a switch is a nuisance, name its column in --confounders and train again."
         ),
         Text(
             "A switch that other seeds found too is a stable feature of the data, but need not be a nuisance: it may "
@@ -121,7 +127,7 @@ def _ranking(results: Results) -> Table:
     columns = list(results.best["chance"])
     rows = [
         [
-            switch["name"],
+            switch["name"] + (f" (repeats {switch['repeats']})" if switch["repeats"] else ""),
             f"{switch['found_in']} of {switch['runs']}",
             float(np.median([match["agreement"] for match in switch["matches"]])) if switch["matches"] else None,
             switch["on"],
@@ -142,9 +148,9 @@ def _switch(results: Results, switch: dict[str, Any]) -> list[Block]:
     name, flip = switch["name"], switch["flip"]
     real, decoded, mean = (results.arrays[f"{name}_{part}"] for part in ("real", "decoded", "mean"))
     if "keeps_class" in flip:
-        effect = f"keeps the predicted class in {percent(flip['keeps_class'])} of rows"
+        effect = f"keeps the predicted class in {percent(flip['keeps_class_of_reconstruction'])} of reconstructions"
     else:
-        effect = f"moves the prediction by {number(flip['prediction_shift'])} on average"
+        effect = f"moves the prediction by {number(flip['prediction_shift_of_reconstruction'])} on average"
     blocks: list[Block] = [Text(f"{name} is on in {percent(switch['on'])} of rows. Flipping it {effect}.", "verdict")]
     count = real.shape[1]
     if results.tiled:

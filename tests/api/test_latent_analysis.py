@@ -51,6 +51,7 @@ class HandMade:
     runs: int = 3
     gated: bool = True
     mark_in_task_code: bool = False
+    echo: bool = False  # Gate 5 is the opposite of gate 0.
 
     def __post_init__(self):
         self.chosen = [SimpleNamespace(index=index, seed=index, fold=0) for index in range(self.runs)]
@@ -63,6 +64,7 @@ class HandMade:
         gates[:, run.index] = (mark > 0.5) != run.index % 2
         gates[:, 3] = (hidden > 0.5) * (run.index == 0)
         gates[:, 4], slab[:, 4] = 1, style
+        gates[:, 5] = (1 - gates[:, 0]) * self.echo
         task_code = np.stack([label, mark * self.mark_in_task_code], 1).round(4)
         prediction = (label > 0.5).astype(int) if self.dataset.label.categorical else label
         found = {"prediction": prediction, "task_code": task_code, "confounder_code": gates * slab}
@@ -99,7 +101,8 @@ def test_a_disentangled_model_passes_swaps_flips_and_probes(perfect):
     median = perfect["median"]
     assert median["judges"]["y"] == median["swaps"]["y"] == median["swaps"][MARK] == 1
     assert median["swaps"]["style"] > 0.95
-    assert median["flips"][MARK] == {"adds": 1, "removes": 1, "adds_or_removes": 1, "keeps_class": 1}
+    flips = "adds", "removes", "adds_or_removes", "keeps_class", "keeps_class_of_reconstruction"
+    assert median["flips"][MARK] == dict.fromkeys(flips, 1)
     assert median["probes"]["task_code"]["y"] == median["probes"]["confounder_code"][MARK] == 1
     assert max(median["probes"]["task_code"][MARK], median["probes"]["confounder_code"]["y"]) < 0.65
     assert median["group_probes"]["confounder_code"] > 2 * median["group_chance"] > median["group_probes"]["task_code"]
@@ -130,6 +133,13 @@ def test_switches_are_ranked_by_recurrence(perfect):
     assert recurring["ties"][MARK]["on_by_level"] == {"no": 0, "yes": 1}
     assert (recurring["flip"]["changes"][MARK], lone["flip"]["changes"][MARK]) == (1, 0)
     assert perfect["runs"][0]["features"]["in_use"] == 3
+
+
+def test_a_switch_that_repeats_another_is_marked_and_not_drawn():
+    metrics, arrays = analysed(make_dataset(), echo=True, runs=1)
+    repeats = {one["name"]: one["repeats"] for one in metrics["switches"]}
+    assert repeats == {"switch_0": None, "switch_3": None, "switch_5": "switch_0"}
+    assert [f"{name}_real" in arrays for name in repeats] == [True, True, False]
 
 
 def test_a_level_flipped_in_only_some_runs_has_no_median():

@@ -81,7 +81,9 @@ def _best_triggers(study: Study) -> dict[gating.Factor, gating.Trigger]:
     ranked = sorted(study.triggers().items(), key=lambda pair: (-pair[1].validation_accuracy, pair[0].name))
     for factor, trigger in sorted(ranked, key=lambda pair: pair[0].name != pair[0].column):
         is_new = trigger.unit not in {other.unit for other in shown.values()}
-        if is_new and len(shown) < _TRIGGERS and (trigger.validation_accuracy >= WORTH_FLIPPING or not shown):
+        # A rare level can match some gate by luck on validation rows.
+        holds = min(trigger.validation_accuracy, study.held_out_accuracy(factor, trigger) or 0) >= WORTH_FLIPPING
+        if is_new and len(shown) < _TRIGGERS and (holds or not shown):
             shown[factor] = trigger
     return shown
 

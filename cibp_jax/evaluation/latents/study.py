@@ -37,9 +37,9 @@ class Study:
         self.model, self.bench = model, bench
         self.fit_codes, self.codes = model.encode(bench.probe_fit.inputs), model.encode(bench.test.inputs)
         self.edited = bench.test.head(FLIPPED_ROWS)
-        self.head = {name: values[:FLIPPED_ROWS] for name, values in self.codes.items()}
         reconstructions = self.reconstruct()
         self.verdicts = bench.judges(reconstructions)
+        self._second_prediction = model.encode(reconstructions)["prediction"]
         self._error = float(np.sqrt(np.mean((reconstructions - self.edited.inputs) ** 2, dtype=float)))
         self._flips: dict[int, Flip] = {}
 
@@ -68,10 +68,11 @@ class Study:
         return self._flips[unit]
 
     def prediction_after(self, flip: Flip) -> dict[str, float | None]:
-        """How the prediction for a flipped reconstruction compares with that for the real input."""
+        """How the prediction for a flipped reconstruction compares with those for the input and its reconstruction."""
+        before = {"": self.codes["prediction"][:FLIPPED_ROWS], "_of_reconstruction": self._second_prediction}
         if self.edited.label.categorical:
-            return {"keeps_class": share(flip.prediction == self.head["prediction"])}
-        return {"prediction_shift": float(np.abs(flip.prediction - self.head["prediction"]).mean())}
+            return {f"keeps_class{of}": share(flip.prediction == old) for of, old in before.items()}
+        return {f"prediction_shift{of}": float(np.abs(flip.prediction - old).mean()) for of, old in before.items()}
 
     def triggers(self) -> dict[gating.Factor, gating.Trigger]:
         """For each factor, the gate that tells it best on validation rows."""
@@ -79,6 +80,9 @@ class Study:
         factors = gating.factors_of(columns) if self.has_gates else []
         found = {factor: gating.find_trigger(self.val_gates, factor.presence(columns)) for factor in factors}
         return {factor: trigger for factor, trigger in found.items() if trigger}
+
+    def held_out_accuracy(self, factor: gating.Factor, trigger: gating.Trigger) -> float | None:
+        return trigger.accuracy(self.codes["gates"], factor.presence(self.bench.test.columns))
 
     def metrics(self) -> dict[str, Any]:
         triggers = self.triggers()
@@ -137,7 +141,7 @@ class Study:
             "level": factor.level,
             "open_means_present": trigger.open_means_present,
             "validation_balanced_accuracy": trigger.validation_accuracy,
-            "balanced_accuracy": trigger.accuracy(self.codes["gates"], factor.presence(self.bench.test.columns)),
+            "balanced_accuracy": self.held_out_accuracy(factor, trigger),
         }
 
     def _flip_scores(self, factor: gating.Factor, unit: int) -> dict[str, float | None]:

@@ -11,7 +11,7 @@ from cibp_jax.evaluation.latents.study import Study
 
 SAME_GATE = 0.8  # The least absolute correlation at which two runs' gates count as one.
 LISTED = 12
-DESCRIBED = 5  # The first few are flipped and drawn too, if they vary on test rows.
+DESCRIBED = 5  # The first few are flipped and drawn too, unless they repeat a higher one.
 
 
 def rank_switches(study: Study, peers: Mapping[int, Study]) -> list[dict[str, Any]]:
@@ -25,11 +25,14 @@ def rank_switches(study: Study, peers: Mapping[int, Study]) -> list[dict[str, An
     on_val = {index: gating.agreement(study.val_gates[:, units], peer.val_gates) for index, peer in peers.items()}
     nearest = np.array([np.abs(matrix).max(1) for matrix in on_val.values()]).reshape(len(peers), len(units))
     order = np.lexsort((-nearest.sum(0).round(9), -(nearest >= SAME_GATE).sum(0)))[:LISTED]
-    ranked = []
+    among_own = np.abs(gating.agreement(*[study.val_gates[:, units[order]]] * 2))
+    ranked: list[dict[str, Any]] = []
     for rank, at in enumerate(order):
         unit = int(units[at])
         gate = study.codes["gates"][:, unit]
         matches = [_match(gate, index, peer, on_val[index][at]) for index, peer in peers.items()]
+        repeats = next((ranked[above]["name"] for above in range(rank) if among_own[rank, above] >= SAME_GATE), None)
+        described = np.ptp(gate) and not repeats and sum("flip" in other for other in ranked) < DESCRIBED
         ranked.append(
             {
                 "name": gating.switch_name(unit),
@@ -38,8 +41,9 @@ def rank_switches(study: Study, peers: Mapping[int, Study]) -> list[dict[str, An
                 "found_in": 1 + sum(match["agreement"] >= SAME_GATE for match in matches),
                 "runs": 1 + len(peers),
                 "matches": matches,
+                "repeats": repeats,
                 "ties": {column.name: gating.tie(gate, column) for column in study.bench.test.variables},
-                **({"flip": _effects(study, unit)} if rank < DESCRIBED and np.ptp(gate) else {}),
+                **({"flip": _effects(study, unit)} if described else {}),
             }
         )
     return ranked
