@@ -25,6 +25,8 @@ class ReproduceOptions(Options):
     inputs: Any = option(None, "ecg: your beats, as an array of (rows, time, leads) in mV or a column of WFDB records.")
     group: str | None = option(None, "ecg: your table's column of patient IDs.")
     split: str | None = option(None, "ecg: your table's column of train, val and test.")
+    leads: tuple[str, ...] | None = option(None, "ecg: the names of your array's leads, or the leads to read.")
+    sampling_rate: float | None = option(None, "ecg: that of your beats, in Hz. Default: a beat lasts 1 s.", low=1)
 
 
 @dataclasses.dataclass(frozen=True)

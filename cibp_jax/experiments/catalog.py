@@ -11,7 +11,8 @@ from cibp_jax.config.options import given, refuse_unknown
 from cibp_jax.config.reproduce import ReproduceOptions
 from cibp_jax.errors import UserError, unknown_name
 
-_ONLY_FOR = {"simulate": "bone_age", **dict.fromkeys(("label", "table", "inputs", "group", "split"), "ecg")}
+_OWN_BEATS = ("label", "table", "inputs", "group", "split", "leads", "sampling_rate")
+_ONLY_FOR = {"simulate": "bone_age", **dict.fromkeys(_OWN_BEATS, "ecg")}
 
 
 class Reproduction(NamedTuple):

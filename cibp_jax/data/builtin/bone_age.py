@@ -7,7 +7,7 @@ import pandas as pd
 
 from cibp_jax.config.data import DataOptions
 from cibp_jax.config.options import Options, option
-from cibp_jax.data.builtin.source import Source, cache_root, read_csv, require_folder
+from cibp_jax.data.builtin.source import Source, dataset_cache, read_csv, require_folder
 from cibp_jax.data.dataset import InputSpec
 from cibp_jax.data.readers.files import read_files
 from cibp_jax.errors import UserError
@@ -38,7 +38,7 @@ def load(options: DataOptions, parameters: Parameters) -> Source:
     nested = folder / PICTURES / PICTURES
     pictures = nested if nested.is_dir() else nested.parent
     spec = InputSpec("image", (parameters.size, parameters.size, 1), "uint8")
-    examples = read_files(listed["id"].astype(str) + ".png", pictures, spec, cache_root() / "bone_age")
+    examples = read_files(listed["id"].astype(str) + ".png", pictures, spec, dataset_cache() / "bone_age")
     # The study tests on 3,153 of the 12,611 children, a quarter, and does not say which.
     tested = np.random.default_rng(options.data_seed).permutation(len(listed)) % 4 == 0
     return Source(

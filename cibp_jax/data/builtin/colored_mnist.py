@@ -13,7 +13,7 @@ from cibp_jax.config.data import DataOptions
 from cibp_jax.config.options import option
 from cibp_jax.data.atomic import replacing
 from cibp_jax.data.builtin import coloring
-from cibp_jax.data.builtin.source import Source, cache_folder, cache_root, find_folder, load_arrays, save_arrays
+from cibp_jax.data.builtin.source import Source, cache_folder, dataset_cache, find_folder, load_arrays, save_arrays
 from cibp_jax.errors import UserError
 
 # Of the uncompressed files, so that a mirror may compress them in its own way.
@@ -82,7 +82,7 @@ def _read_idx(path: Path, axes: int) -> np.ndarray:
 
 
 def _find_or_download(data_dir: str | None, parameters: Parameters) -> list[Path]:
-    root = Path(data_dir).expanduser() if data_dir else cache_root()
+    root = Path(data_dir).expanduser() if data_dir else dataset_cache()
     folder = find_folder(root, "mnist", "*-idx?-ubyte", "*-idx?-ubyte.gz")
     if folder is None:
         folder = root / "mnist"

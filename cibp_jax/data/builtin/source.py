@@ -11,6 +11,7 @@ from zipfile import BadZipFile
 import numpy as np
 import pandas as pd
 
+from cibp_jax.config.paths import cache_root
 from cibp_jax.data.atomic import replacing
 from cibp_jax.data.dataset import InputSpec
 from cibp_jax.errors import UserError
@@ -64,11 +65,9 @@ def read_csv(path: Path, *required: str) -> pd.DataFrame:
     return table
 
 
-def cache_root() -> Path:
+def dataset_cache() -> Path:
     """Where downloads and prepared datasets are kept."""
-    if chosen := os.environ.get("CIBP_CACHE_DIR"):
-        return Path(chosen) / "datasets"
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "cibp_jax" / "datasets"
+    return cache_root() / "datasets"
 
 
 def cache_folder(name: str, made_from: Iterable[bytes]) -> Path:
@@ -76,7 +75,7 @@ def cache_folder(name: str, made_from: Iterable[bytes]) -> Path:
     digest = hashlib.sha256()
     for content in made_from:
         digest.update(content)
-    folder = cache_root() / f"{name}-{digest.hexdigest()[:16]}"
+    folder = dataset_cache() / f"{name}-{digest.hexdigest()[:16]}"
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:

@@ -1,0 +1,242 @@
+"""The ECG study of the cIBP-VAE paper (Tables 1 to 3, Figures 3 to 6), on PTB-XL or on the user's own beats."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from cibp_jax.config.data import DataOptions
+from cibp_jax.config.reproduce import ReproduceOptions
+from cibp_jax.data.builtin.artefacts import PACING_STIMULUS, add_artefact
+from cibp_jax.data.builtin.planting import plant, yes_or_no
+from cibp_jax.data.ecg import BEAT_SECONDS
+from cibp_jax.data.load import load_dataset
+from cibp_jax.data.splits import make_folds
+from cibp_jax.errors import UserError
+from cibp_jax.evaluation.strata import sample_rows
+from cibp_jax.experiments.catalog import Reproduction
+from cibp_jax.experiments.parts.ecg_figures import ecg_sections
+from cibp_jax.experiments.parts.job import Arm, Job, workdir_of
+from cibp_jax.experiments.parts.publish import publish
+from cibp_jax.experiments.parts.significance import against, spread
+from cibp_jax.reporting.page import Section, Table
+from cibp_jax.reporting.wording import number
+
+_IBP, _GAUSSIAN = "cIBP-VAE", "c-VAE"
+_CLEAN, _PACED = "without", "with"
+_RECONSTRUCTED_ROWS = 2000
+_ERRORS = ("All signal", "Artefact: all", "Artefact: non-stimulus", "Artefact: stimulus")
+_STAND_IN = (
+    "The paper's pace-mapping cohort is private. This is its protocol on other data and another task, so the numbers "
+    "cannot be compared with the paper's."
+)
+_PAPER = [
+    Table(
+        "Table 1: accuracy (%) in locating the pacing site among 10 segments, in 39 patients.",
+        ["Model", "Without artefacts", "With artefacts"],
+        [
+            ["QRS integral", "47.61", None],
+            ["CNN", "53.89", "52.44"],
+            [_GAUSSIAN, "55.97", "53.95"],
+            [_IBP, "57.53", "56.97"],
+        ],
+    ),
+    Table(
+        "Table 2: accuracy (%) of reading each label from each code of cIBP-VAE.",
+        ["Code", "Segment, without", "Segment, with", "Patient, without", "Patient, with"],
+        [
+            ["Task code", "57.53", "56.97", "22.06", "23.09"],
+            ["Confounder code", "31.24", "30.54", "66.60", "66.48"],
+            ["Chance", "10", "10", "4.5", "4.5"],
+        ],
+    ),
+    Table(
+        "Table 3: reconstruction errors, in units that the paper does not state.",
+        ["Model", *_ERRORS],
+        [[_GAUSSIAN, "2293.23", "3.20", "3.91", "2.49"], [_IBP, "2273.65", "0.45", "0.19", "0.72"]],
+    ),
+    Table("Figure 5: active features.", ["Without the stimulus", "With the stimulus"], [[25, 24]]),
+]
+
+
+def run(options: ReproduceOptions) -> Reproduction:
+    seeds = options.seeds or (2 if options.quick else 3)
+    sources = _ptbxl(options) if options.table is None else _own_beats(options)
+    arms = {condition: _train(options, condition, source, seeds) for condition, source in sources.items()}
+    paced = arms[_PACED]
+    ours: dict[str, Any] = {
+        "accuracy": {
+            condition: {title: arm.by_seed("scores", "accuracy") for title, arm in own.items()}
+            for condition, own in arms.items()
+        },
+        "codes": {condition: _codes(own[_IBP]) for condition, own in arms.items()},
+        "reconstruction": {title: _reconstruction_errors(paced[title]) for title in (_GAUSSIAN, _IBP)},
+        "gate_accuracy": [
+            run["gates"].get("artefact", {}).get("balanced_accuracy") for run in paced[_IBP].metrics["latents"]["runs"]
+        ],
+        "active_features": paced[_IBP].latent("active_by_level", "artefact"),
+    }
+    ours["accuracy_p"] = {condition: against(_IBP, samples) for condition, samples in ours["accuracy"].items()}
+    ours["reconstruction_p"] = {
+        part: against(_IBP, {title: errors[part] for title, errors in ours["reconstruction"].items()})[_GAUSSIAN]
+        for part in _ERRORS
+    }
+    data = paced[_IBP].job.metrics["data"]
+    return publish(
+        "ecg",
+        options,
+        title="cIBP-VAE on ECG beats",
+        about=[
+            f"The protocol of Gyawali et al. on {data['rows']:,} beats of {data['name']}, predicting {data['label']}, "
+            f"in the {options.recipe or 'default'} recipe. The CNN is that of the paper's Table 4.",
+            "No patient is in two parts of the split."
+            if options.table is None or options.group
+            else "No --group was given, so one patient's records may be in two parts of the split.",
+            "With artefacts, ten samples are put in front of every lead: a pacing stimulus in half the beats, "
+            "independently of the label, and zeros in the rest. Training is never told which.",
+            f"Tests are Welch's, over {seeds} seed(s). Seeds share one test set, so p speaks of the luck of training, "
+            "and not of other patients.",
+        ],
+        sections=[
+            Section("Tables 1 to 3", [_table_1(ours), _table_2(ours), _table_3(ours), _growth_table(ours)]),
+            *ecg_sections(paced[_IBP], paced[_GAUSSIAN]),
+        ],
+        ours=ours,
+        summary=[
+            *(
+                f"Mean accuracy {condition} artefacts: "
+                + ", ".join(f"{title} {number(np.mean(sample))}" for title, sample in samples.items())
+                for condition, samples in ours["accuracy"].items()
+            ),
+            f"Best gate for the stimulus, balanced accuracy by seed: {', '.join(map(number, ours['gate_accuracy']))}",
+        ],
+        paper=_PAPER,
+        stand_in=_STAND_IN,
+    )
+
+
+def _ptbxl(options: ReproduceOptions) -> dict[str, dict[str, Any]]:
+    for flag in ("inputs", "group", "split", "leads", "sampling_rate"):
+        if getattr(options, flag) is not None:
+            raise UserError(f"--{flag} is for your own beats, and needs --table.")
+    source = {"dataset": "ptbxl", "data_dir": options.data_dir, "label": options.label}
+    size = ["records=100"] * options.quick
+    return {
+        _CLEAN: source | {"data_option": size, "known": "sex"},
+        _PACED: source | {"data_option": [*size, "artefact=pacing"], "known": "artefact"},
+    }
+
+
+def _own_beats(options: ReproduceOptions) -> dict[str, dict[str, Any]]:
+    """The user's beats as they are and with the stimulus, under one split."""
+    dataset = load_dataset(DataOptions.pick(vars(options)), workdir_of(options) / "cache")
+    spec, label = dataset.spec, dataset.label
+    if len(spec.shape) != 2:
+        raise UserError(f"--inputs must be beats of (rows, time, leads), but each row is {spec.shape}.")
+    if label.levels is None:
+        raise UserError(f"The study classifies beats, but --label={label.name} is an amount.")
+    fold = make_folds(dataset, None, seed=0)[0]
+    if "test" not in fold.tests:
+        raise UserError(f"The --split column {options.split!r} has no test rows.")
+    split = np.empty(len(dataset), object)
+    for name, rows in {"train": fold.train, "val": fold.val, **fold.tests}.items():
+        split[rows] = name
+    present = plant(label.values.astype(int), split, 2, seed=0) == 1
+    rate = spec.sampling_rate or spec.shape[0] / BEAT_SECONDS
+    columns = {"label": np.array(label.levels)[label.values.astype(int)], "patient": dataset.groups, "split": split}
+    source = {
+        "table": pd.DataFrame(columns | {"artefact": yes_or_no(present)}),
+        "label": "label",
+        "categorical": "label",
+        "group": "patient",
+        "split": "split",
+        "leads": spec.channels,
+        "sampling_rate": rate,
+        "channel_axis": "last",
+    }
+    beats = np.asarray(dataset.inputs, np.float32)
+    paced = add_artefact(beats, "pacing", present, rate, strength=1, seed=0)
+    return {_CLEAN: source | {"inputs": beats}, _PACED: source | {"inputs": paced, "known": "artefact"}}
+
+
+def _train(options: ReproduceOptions, condition: str, source: dict[str, Any], seeds: int) -> dict[str, Arm]:
+    shared = {**source, "recipe": options.recipe, "seeds": seeds, "steps": options.steps}
+    small: dict[str, dict[str, Any]] = {"cnn": {}, "vae": {}}
+    if options.quick:
+        shared |= {"steps": options.steps or 10, "batch_size": 16, "validate_every": 5}
+        small = {"cnn": {"channels": (2, 2, 2), "widths": (8,)}, "vae": {"widths": (16,), "units": 12}}
+    arms = {}
+    if condition == _CLEAN:  # As in the paper, which notes that QRS integrals need the stimulus removed.
+        arms["QRS integral"] = Job(options, "qrs", method="qrs_linear", **shared).method("qrs_linear")
+    cnn = Job(options, f"cnn_{condition}", method="plain", network="ecg", **shared, **small["cnn"])
+    vaes = Job(options, f"vae_{condition}", method=["cvae", "cibp_vae"], **shared, **small["vae"])
+    return arms | {"CNN": cnn.method("plain"), _GAUSSIAN: vaes.method("cvae"), _IBP: vaes.method("cibp_vae")}
+
+
+def _codes(arm: Arm) -> dict[str, Any]:
+    label = arm.job.metrics["data"]["label"]
+    codes = {
+        code: {"label": arm.latent("probes", code, label), "patient": arm.latent("group_probes", code)}
+        for code in ("task_code", "confounder_code")
+    }
+    chance = {"label": arm.latent("chance", label), "patient": arm.latent("group_chance")}
+    return codes | {"chance": chance, "features_in_use": arm.latent("features", "in_use")}
+
+
+def reconstruction_errors(beats: np.ndarray, decoded: np.ndarray, paced: np.ndarray) -> dict[str, float]:
+    """Table 3's columns: the squared error summed over a beat, or over its stimulus, and averaged over beats."""
+    squares = (decoded - beats) ** 2
+    in_prefix = squares[:, : len(PACING_STIMULUS)].sum(axis=(1, 2))
+    parts = squares.sum(axis=(1, 2)), in_prefix, in_prefix[~paced], in_prefix[paced]
+    return {name: float(part.mean()) for name, part in zip(_ERRORS, parts, strict=True)}
+
+
+def _reconstruction_errors(arm: Arm) -> dict[str, list[float]]:
+    dataset, test = arm.job.dataset, arm.job.folds[0].tests["test"]
+    rows = test[sample_rows(len(test), _RECONSTRUCTED_ROWS)]
+    paced = dataset.table["artefact"].to_numpy()[rows] == "yes"
+    runs = [
+        reconstruction_errors(dataset.inputs[rows], arm.reconstruct(run, rows), paced) for run in arm.trained.chosen
+    ]
+    return {name: [one[name] for one in runs] for name in _ERRORS}
+
+
+def _table_1(ours: dict[str, Any]) -> Table:
+    def cells(condition: str, title: str) -> list[Any]:
+        sample = ours["accuracy"][condition].get(title)
+        return [np.mean(sample), spread(sample), ours["accuracy_p"][condition].get(title)] if sample else [None] * 3
+
+    return Table(
+        "Table 1. Test accuracy: the mean and standard deviation over seeds, and p against cIBP-VAE (Holm-corrected).",
+        ["Model", "Without artefacts", "SD", "p", "With artefacts", "SD", "p"],
+        [[title, *cells(_CLEAN, title), *cells(_PACED, title)] for title in ours["accuracy"][_CLEAN]],
+    )
+
+
+def _table_2(ours: dict[str, Any]) -> Table:
+    columns = [(target, condition) for target in ("label", "patient") for condition in (_CLEAN, _PACED)]
+    names = {"task_code": "Task code", "confounder_code": "Confounder code", "chance": "Chance"}
+    return Table(
+        "Table 2. Accuracy of a linear SVM on each code of cIBP-VAE, median of the seeds. The patient is read among "
+        "the training patients with the most beats, from beats that the SVM was not fitted to.",
+        ["Code", *(f"{target.capitalize()}, {condition}" for target, condition in columns)],
+        [
+            [name, *(ours["codes"][condition][key][target] for target, condition in columns)]
+            for key, name in names.items()
+        ],
+    )
+
+
+def _table_3(ours: dict[str, Any]) -> Table:
+    rows = [[title, *map(np.mean, errors.values())] for title, errors in ours["reconstruction"].items()]
+    return Table(
+        "Table 3. Squared reconstruction error of a test beat (mV², summed over its samples), mean of the seeds.",
+        ["Model", *_ERRORS],
+        [*rows, ["p", *ours["reconstruction_p"].values()]],
+    )
+
+
+def _growth_table(ours: dict[str, Any]) -> Table:
+    rows = [[f"In use, trained {name} artefacts", found["features_in_use"]] for name, found in ours["codes"].items()]
+    rows += [[f"Active in a beat, stimulus: {level}", count] for level, count in ours["active_features"].items()]
+    return Table("The features of cIBP-VAE, median of the seeds.", ["Features", "Count"], rows)

@@ -1,0 +1,1 @@
+"""What the experiments share: training jobs, tests over seeds, figures and the final report."""

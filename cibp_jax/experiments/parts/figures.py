@@ -1,0 +1,41 @@
+"""The two kinds of chart that compare methods in the papers."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from cibp_jax.reporting.page import Figure, colour, marker, new_figure
+from cibp_jax.reporting.plots import floats, legend, name_ticks
+
+
+def curves(caption: str, lines: Mapping[str, Any], levels: Sequence[float] = (), **axes_options: Any) -> Figure:
+    """Each line is rows of (x, y), or of (x, y, dashed y). `levels` are dotted across."""
+    figure, (axes,) = new_figure()
+    handles = []
+    for index, line in enumerate(lines.values()):
+        x, *heights = floats(line).T
+        style: dict[str, Any] = {"color": colour(index), "marker": marker(index), "markersize": 3.5}
+        handles += axes.plot(x, heights[0], **style)
+        for dashed in heights[1:]:
+            axes.plot(x, dashed, linestyle="--", **style)
+    for level in levels:
+        axes.axhline(level, color="0.4", linestyle=":", linewidth=1)
+    axes.set(**axes_options)
+    legend(axes, handles, list(lines))
+    return Figure(caption, figure)
+
+
+def dots(caption: str, samples: Mapping[str, Sequence[float]], ylabel: str, levels: Sequence[float] = ()) -> Figure:
+    """A dot for each run of each method, with a bar at the median."""
+    figure, (axes,) = new_figure()
+    for index, sample in enumerate(map(floats, samples.values())):
+        if len(sample := sample[np.isfinite(sample)]):
+            across = index + np.linspace(-0.25, 0.25, len(sample) + 2)[1:-1]
+            axes.plot(across, sample, marker(index), color=colour(index), markersize=4)
+            axes.hlines(np.median(sample), index - 0.3, index + 0.3, color="0.2")
+    for level in levels:
+        axes.axhline(level, color="0.4", linestyle=":", linewidth=1)
+    name_ticks(axes, list(samples))
+    axes.set(xlabel="Method", ylabel=ylabel)
+    return Figure(caption, figure)
