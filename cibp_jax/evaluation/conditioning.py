@@ -11,7 +11,7 @@ _ROUNDING = 1e-8  # A residual this much smaller than its column's spread is rou
 
 def spline_count(units: int) -> int:
     """Grows with the independent units, so that the misfit of a curve shrinks faster than the noise in a test."""
-    return int(np.clip(round(1.2 * units**0.4), 4, _MOST_SPLINES))
+    return int(np.clip(round(1.7 * units**0.4), 4, _MOST_SPLINES))
 
 
 def basis_of(variable: Variable, size: int) -> sparse.csr_array:
@@ -21,7 +21,9 @@ def basis_of(variable: Variable, size: int) -> sparse.csr_array:
         return indicators(codes)
     from scipy.interpolate import BSpline  # Slow to import, and categories do without it.
 
-    knots = np.unique(np.quantile(variable.values, np.linspace(0, 1, size - 2)))
+    # Knots are spaced half by count and half by distance. By count alone, the tails get too few to follow a curve.
+    position = np.linspace(0, 1, len(distinct)) + (distinct - distinct[0]) / np.ptp(distinct)
+    knots = np.interp(np.linspace(0, 2, size - 2), position, distinct)
     return BSpline.design_matrix(variable.values, np.pad(knots, 3, mode="edge"), 3)
 
 

@@ -45,8 +45,8 @@ _BLOCK_NUMBERS = 2**21
 
 class Independence(NamedTuple):
     p_value: float  # NaN if the confounder does not vary given the label: then there is nothing to test.
-    # Where the evidence is strongest. "trend": linear, or a shift between categories. "curve": any other change in
-    # the typical prediction. "other": a change in its spread, or an effect that differs from label to label.
+    # Where the evidence is strongest. "trend": a rise or fall, or a shift between categories. "curve": any other
+    # change in the typical prediction. "other": a change in its spread, or an effect that differs between labels.
     shape: str | None
 
 
@@ -69,7 +69,7 @@ def independence_test(
     sizes = np.bincount(groups)
     conditioner = Conditioner(label, 1 / sizes[groups], len(sizes))
 
-    right, right_is_linear = _confounder_terms(confounder, label, conditioner)
+    right, right_degree = _confounder_terms(confounder, label, conditioner)
     if not right.any():
         return Independence(np.nan, None)
     components = principal_components(
@@ -79,6 +79,7 @@ def independence_test(
         return Independence(1.0, None)
     left, left_shape = _prediction_terms(components, label, conditioner)
 
+    right_is_linear = right_degree == 0
     right_is_ranked = right_is_linear if confounder.categorical else ~right_is_linear
     cells = [
         np.outer(left_shape == shape, right_is_linear if shape == "trend" else right_is_ranked) for shape in _SHARES
@@ -87,9 +88,10 @@ def independence_test(
     draws = _squared_t(left, right, groups, _exchangeable(label, groups), permutations, np.random.default_rng(seed))
     first = next(draws)
     sums = np.concatenate([np.tensordot(block, membership, 2) for block in itertools.chain([first], draws)])
-    # A strong trend shows in the other terms too, so it keeps its name unless one of them is clearly stronger.
-    strongest = (first[0, ..., None] * membership).max(axis=(0, 1)) * [2, 1, 1]
-    return Independence(_combined_p_value(sums.astype(np.float64)), list(_SHARES)[strongest.argmax()])
+    # With few groups, studentising makes the draws only nearly exchangeable with the data. This errs on the safe side.
+    sums[0] *= max(0, 1 - 2 / len(sizes))
+    shape = _shape(first[0], left_shape, right_degree)
+    return Independence(_combined_p_value(sums.astype(np.float64)), shape)
 
 
 def holm(p_values: Sequence[float]) -> np.ndarray:
@@ -101,23 +103,28 @@ def holm(p_values: Sequence[float]) -> np.ndarray:
     return adjusted
 
 
+def _unit_spread(columns: np.ndarray) -> np.ndarray:
+    spread = columns.std(axis=0)
+    return columns / np.where(spread > 0, spread, 1)
+
+
 def _ranks(columns: np.ndarray, label: Variable) -> np.ndarray:
     """Ranks spread over (−1, 1), within each class if there are classes."""
     # Rounded, so that equal rows which a matrix product left a hair apart are not ranked by their position.
-    frame = pd.DataFrame(np.round(columns / (columns.std(axis=0) + 1e-300), 9))
+    frame = pd.DataFrame(np.round(_unit_spread(columns), 9))
     by_class = frame.groupby(label.values if label.categorical else np.zeros(len(frame)))
     return (2 * by_class.rank().to_numpy() - 1) / by_class[0].transform("size").to_numpy()[:, None] - 1
 
 
 def _confounder_terms(confounder: Variable, label: Variable, conditioner: Conditioner) -> tuple[np.ndarray, np.ndarray]:
-    """Residuals of functions of the confounder, and which of them are linear in it."""
+    """Residuals of functions of the confounder, and the degree of each in its rank, or 0 for those in its own units."""
     if confounder.categorical:
         terms = conditioner.residuals(columns_of(pool_rare(confounder)))
         terms = terms[:, :1] if terms.shape[1] == 2 else terms
-        return terms, np.ones(terms.shape[1], bool)
+        return terms, np.zeros(terms.shape[1], int)
     linear = conditioner.residuals(confounder.values[:, None])
     curves = np.polynomial.legendre.legvander(_ranks(linear, label)[:, 0], _CURVE_DEGREE)[:, 1:]
-    return np.hstack([linear, conditioner.residuals(curves)]), np.arange(1 + _CURVE_DEGREE) == 0
+    return np.hstack([linear, conditioner.residuals(curves)]), np.arange(1 + _CURVE_DEGREE)
 
 
 def _prediction_terms(
@@ -161,7 +168,7 @@ def _squared_t(
         yield from (block.swapaxes(1, 2) for block in _squared_t(right, left, groups, exchangeable, permutations, rng))
         return
     sizes = np.bincount(groups)
-    left, right = (side / (side.std(axis=0) + 1e-300) for side in (left, right))
+    left, right = _unit_spread(left), _unit_spread(right)
     left_means, right_means = (indicators(groups).T @ side / sizes[:, None] for side in (left, right))
     within = _within_groups(left, left_means, right, right_means, groups)
     within_variance = np.square(within.products).sum(axis=0) + within.unseen_variance
@@ -218,6 +225,17 @@ def _within_groups(
     unseen = shuffled - np.square(products).sum(axis=0)
     covariance = (left * left_means[groups]).T @ (right * right_means[groups])
     return _Within(*(part.astype(np.float32) for part in (products, unseen.clip(0), covariance.clip(0))))
+
+
+def _shape(squared_t: np.ndarray, left_shape: np.ndarray, right_degree: np.ndarray) -> str:
+    """Names the strongest term. A trend shows in other terms too, so it keeps its name unless clearly outdone."""
+    is_other = left_shape == "other"
+    strength = {
+        "trend": 2 * squared_t[~is_other][:, right_degree <= 1].max(),
+        "curve": squared_t[~is_other][:, right_degree > 1].max(initial=0),
+        "other": squared_t[is_other].max(),
+    }
+    return max(strength, key=strength.__getitem__)
 
 
 def _combined_p_value(statistics: np.ndarray) -> float:

@@ -81,7 +81,7 @@ def imbalance(label: Any, confounder: Any, rows: np.ndarray | None = None) -> fl
     columns = standardise(columns_of(covariate.take(known)))
     chosen = np.ones(len(known), bool) if rows is None else np.isin(known, rows)
     means = [columns[chosen][part].mean(axis=0) for _, part in rows_by_level(arms.take(known[chosen]))]
-    return float(np.ptp(means, axis=0).max(initial=0)) if len(means) > 1 else np.nan
+    return float(np.ptp(means, axis=0).max(initial=0).round(10)) if len(means) > 1 else np.nan
 
 
 def _arms(label: Variable, confounders: list[Variable]) -> tuple[Variable, list[Variable]]:

@@ -17,6 +17,7 @@ def verdict(name: str, finding: dict[str, Any], audit: dict[str, Any]) -> str:
     p = f"p = {finding['p_value']:.2g}"
     if finding["p_adjusted"] != finding["p_value"]:
         p += f", or {finding['p_adjusted']:.2g} corrected for several confounders"
+    sentences: list[str | None]
     if finding["detected"]:
         sentences = [f"{name}: the model's output depends on it among rows with the same {audit['label']} ({p})."]
         sentences += [_SHAPES.get(finding["shape"]), _direction(name, finding, audit["score_name"])]

@@ -19,6 +19,17 @@ def saliency_map(gradients: np.ndarray) -> np.ndarray:
     return total / (total.sum() or 1)
 
 
+def weighted_by_variation(saliency: np.ndarray, inputs: np.ndarray) -> np.ndarray:
+    """`saliency` times how much each input varies from row to row, relative to its channel, again as shares.
+
+    A network can be sensitive to pixels that never change, such as background. Those move no prediction.
+    """
+    inputs = np.asarray(inputs, np.float64)
+    of_channel = inputs.reshape(-1, inputs.shape[-1]).std(axis=0)
+    weighted = saliency * inputs.std(axis=0) / np.where(of_channel > 0, of_channel, 1)
+    return weighted / (weighted.sum() or 1)
+
+
 def tsne(features: Any, seed: int = 0) -> np.ndarray:
     """(rows, 2) coordinates. Takes about a second for each 400 rows, so pass a sample."""
     from sklearn.manifold import TSNE

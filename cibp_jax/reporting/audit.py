@@ -135,7 +135,7 @@ def _score_tables(title: str, first: str, subsets: list[tuple[str, int, Any]], a
         for subset, _, scores in subsets
         for name, estimate in (scores or {}).items()
     ]
-    classes = audit["classes"] or ()
+    classes = audit["classes"] or []
     positive = f" Precision, recall and F1 are for {classes[1]!r}." if len(classes) == 2 else ""
     tables = [Table(f"{title}.{positive}", header, rows, folded=len(rows) > 2 * _LONG_TABLE)]
     if len(rows) <= _LONG_TABLE:

@@ -70,36 +70,35 @@ def sweep_figures(sweep: Sequence[dict[str, Any]], headline: str) -> list[Figure
     return figures
 
 
-def saliency_figure(saliency: np.ndarray, mean_input: np.ndarray, spec: Mapping[str, Any]) -> Figure:
+def saliency_figure(arrays: Mapping[str, np.ndarray], spec: Mapping[str, Any]) -> Figure:
     """Where the best run's prediction is most sensitive, for a table, a signal, a picture or a volume."""
+    saliency = arrays["saliency"]
     channels = list(spec["channels"]) or [str(index) for index in range(saliency.shape[-1])]
     caption = "Saliency of the best run: each input's share of the gradient of its prediction"
     if saliency.ndim == 1:
         return Figure(f"{caption}, for the inputs with the most.", _table_saliency(saliency, channels))
     if saliency.ndim == 2:
         return Figure(f"{caption}.", _signal_saliency(saliency, channels, spec["sampling_rate"]))
-    total, background = saliency.sum(axis=-1), mean_input.mean(axis=-1)
+    weighted, background = arrays["weighted_saliency"].sum(axis=-1), arrays["mean_input"].mean(axis=-1)
     if saliency.ndim == 3:
-        figure, (left, right) = new_figure(1, 2, size=(4.8, 2.3), sharey=True)
-        left.imshow(background, cmap="gray")
-        figure.colorbar(right.imshow(100 * total, cmap=SEQUENTIAL, vmin=0), ax=right, label="Saliency (%)", shrink=0.8)
-        left.set(title="Mean input", xlabel="Column", ylabel="Row")
-        right.set(title="Saliency", xlabel="Column")
-        return Figure(f"{caption}.", figure)
-    return Figure(f"{caption}, in slices along each axis, over the mean input.", _volume_saliency(total, background))
+        caption += "; and the same weighted by how much each pixel varies, which discounts the background."
+        return Figure(caption, _picture_saliency(saliency.sum(axis=-1), weighted, background))
+    caption += ", weighted by how much each voxel varies, in slices over the mean input."
+    return Figure(caption, _volume_saliency(weighted, background))
 
 
 def tsne_figure(points: np.ndarray, values: np.ndarray, name: str, levels: Sequence[str] | None) -> Figure:
     figure, (axes,) = new_figure()
-    known = ~np.isnan(values)
-    axes.scatter(*points[~known].T, s=8, color="0.85", linewidths=0)
+    (x, y), known = points.T, ~np.isnan(values)
+    axes.scatter(x[~known], y[~known], s=8, color="0.85", linewidths=0)
     if levels is None:
-        dots = axes.scatter(*points[known].T, c=values[known], s=12, cmap=SEQUENTIAL, linewidths=0)
+        dots = axes.scatter(x[known], y[known], c=values[known], s=12, cmap=SEQUENTIAL, linewidths=0)
         figure.colorbar(dots, ax=axes, label=axis_label(name))
     elif known.any():
         codes, counts = np.unique(values[known].astype(int), return_counts=True)
         shown = np.sort(codes[np.argsort(-counts, kind="stable")[: len(PALETTE) + 2]])
-        axes.scatter(*points[known & ~np.isin(values, shown)].T, s=8, color="0.85", linewidths=0)
+        rare = known & ~np.isin(values, shown)
+        axes.scatter(x[rare], y[rare], s=8, color="0.85", linewidths=0)
         handles = [
             axes.plot(*points[values == code].T, marker(index), color=colour(index), markersize=3, markeredgewidth=0)[0]
             for index, code in enumerate(shown)
@@ -128,6 +127,18 @@ def _signal_saliency(saliency: np.ndarray, channels: Sequence[str], rate: float 
         axes.set_yticks(range(len(channels)), [short(channel) for channel in channels])
     axes.set(xlabel="Time (ms)" if rate else "Sample", ylabel="Channel")
     figure.colorbar(image, ax=axes, label="Saliency (%)")
+    return figure
+
+
+def _picture_saliency(saliency: np.ndarray, weighted: np.ndarray, background: np.ndarray) -> Any:
+    figure, panels = new_figure(1, 3, size=(7.5, 2.4), sharey=True)
+    panels[0].imshow(background, cmap="gray")
+    panels[0].set_ylabel("Row")
+    for axes, shares in zip(panels[1:], (saliency, weighted), strict=True):
+        figure.colorbar(axes.imshow(100 * shares, cmap=SEQUENTIAL, vmin=0), ax=axes, shrink=0.8)
+    for axes, title in zip(panels, ("Mean input", "Saliency (%)", "Weighted saliency (%)"), strict=True):
+        axes.set_title(title, fontsize=9)
+        axes.set_xlabel("Column")
     return figure
 
 

@@ -23,6 +23,7 @@ import matplotlib
 import matplotlib.figure
 import matplotlib.text
 from matplotlib.axes import Axes
+from matplotlib.rcsetup import cycler
 
 from cibp_jax import __version__
 from cibp_jax.data.atomic import replacing
@@ -40,7 +41,7 @@ _STYLE: Any = {
     "axes.titlesize": 9,
     "axes.spines.top": False,
     "axes.spines.right": False,
-    "axes.prop_cycle": matplotlib.rcsetup.cycler(color=PALETTE),
+    "axes.prop_cycle": cycler(color=PALETTE),
     "svg.fonttype": "none",  # Text stays editable, and the browser finds glyphs for any script.
     "svg.hashsalt": "cibp_jax",  # The same results give the same bytes.
     "text.parse_math": False,

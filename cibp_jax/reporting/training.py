@@ -170,7 +170,7 @@ def _seed_figure(methods: Results, headline: str) -> Figure:
 def _comparison_table(metrics: Results) -> Table:
     reference, pairs = metrics["comparison"]["reference"], metrics["comparison"]["pairs"]
     score = SCORE_NAMES[metrics["methods"][reference]["performance"]["headline"]]
-    columns = {f"Change in {score}": ("difference", "value")}
+    columns = {f"{score}, change": ("difference", "value")}
     columns |= {f"95% {end}": ("difference", end) for end in ("low", "high")}
     caption = f"Each method's mean prediction against that of {reference}, on the same rows. Intervals resample groups."
     if any("delong" in pair for pair in pairs):
@@ -187,7 +187,7 @@ def _comparison_table(metrics: Results) -> Table:
 def _method_sections(name: str, method: Results, data: Results, arrays: Results) -> list[Section]:
     performance = method["performance"]
     sections = [Section(f"{name}: held-out rows", _held_out_blocks(performance))]
-    inside: list[Block] = [saliency_figure(arrays["saliency"], arrays["mean_input"], data["spec"])]
+    inside: list[Block] = [saliency_figure(arrays, data["spec"])]
     if features := performance["features"]:
         inside.append(tsne_figure(arrays["tsne"], arrays["tsne/label"], data["label"], data["classes"]))
         for index, (confounder, entry) in enumerate(features.items()):

@@ -27,7 +27,7 @@ def number(value: Any) -> str:
     if isinstance(value, numbers.Integral):
         return f"{int(value):,}"
     size = abs(float(value))
-    if size >= 1e9 or 0 < size < 1e-3:
+    if size >= 1e9 or 0 < size < 5e-4:
         return f"{value:.1e}"
     return f"{value:,.0f}" if size >= 1000 else f"{value:.1f}" if size >= 100 else f"{value:.3f}"
 

@@ -5,7 +5,7 @@ from sklearn.metrics import silhouette_score
 from cibp_jax.evaluation.probes import confounder_baseline, confounder_probe
 from cibp_jax.evaluation.scores import scores
 from cibp_jax.evaluation.strata import as_variable
-from cibp_jax.evaluation.views import saliency_map, tsne
+from cibp_jax.evaluation.views import saliency_map, tsne, weighted_by_variation
 
 
 @pytest.mark.parametrize("categorical", [False, True])
@@ -45,6 +45,11 @@ def test_the_baseline_comes_near_the_best_possible():
 def test_saliency_gives_each_example_an_equal_say():
     np.testing.assert_allclose(saliency_map(np.array([[-1000, 0, 0], [0, 1, 1], [0, 0, 0]])), [0.5, 0.25, 0.25])
     assert not saliency_map(np.zeros((3, 4, 4, 1))).any()
+
+
+def test_an_input_that_never_varies_has_no_weighted_saliency():
+    signals = np.array([[5, 0, 0], [5, 1, 3]])[..., None]
+    np.testing.assert_allclose(weighted_by_variation(np.full((3, 1), 1 / 3), signals)[:, 0], [0, 0.25, 0.75])
 
 
 def test_tsne_keeps_clusters_apart_and_survives_dead_features():

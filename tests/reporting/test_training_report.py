@@ -7,6 +7,8 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from scipy.special import softmax
 
 from cibp_jax.api.analysis.performance import analyse, compare
@@ -150,3 +152,25 @@ def test_signals_pictures_and_volumes_without_confounders(shape, tmp_path):
     _, page = report({"plain": linear(0)}, make_dataset(shape, confounded=False), [FOLD], tmp_path / "report.html")
     assert "Saliency of the best run" in page
     assert "dcor²" not in page
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@settings(derandomize=True, deadline=None, max_examples=15)
+@given(st.integers(1, 45), st.booleans(), st.sampled_from([0, 0.5, 1]), st.integers(1, 9), st.booleans())
+def test_any_test_set_can_be_analysed_however_small_or_incomplete(rows, categorical, missing, group_size, one_label):
+    dataset = make_dataset(categorical=categorical)
+    dataset.confounders[0].values[: int(missing * rows)] = np.nan
+    if one_label:
+        dataset.label.values[:rows] = 1
+    dataset = dataclasses.replace(dataset, groups=np.arange(ROWS) // group_size)
+    folds = [FOLD._replace(tests={"test": np.arange(rows)})]
+    analysis = analyse(linear(0, categorical=categorical), dataset, folds)
+    json.dumps([analysis.metrics, compare({"a": analysis, "b": analysis}, dataset, folds)], allow_nan=False)
+    assert analysis.metrics["tests"]["test"]["rows"] == rows
+
+
+def test_a_report_on_one_test_row_with_no_confounder_recorded(tmp_path):
+    dataset = make_dataset()
+    dataset.confounders[0].values[0] = np.nan
+    _, page = report({"plain": linear(0)}, dataset, [FOLD._replace(tests={"test": np.arange(1)})], tmp_path / "r.html")
+    assert "cannot be tested" in page

@@ -18,7 +18,7 @@ A seed's predictions are pooled over its folds. Its features never are: each fol
 is measured in each and then averaged.
 
 The arrays are "SET/rows", "SET/prediction" and "SET/probabilities" of the mean prediction, and the best run's
-"saliency", "mean_input", "tsne", "tsne/label" and "tsne/INDEX" for each confounder.
+"saliency", "weighted_saliency", "mean_input", "tsne", "tsne/label" and "tsne/INDEX" for each confounder.
 """
 
 import collections
@@ -41,7 +41,7 @@ from cibp_jax.evaluation.records import jsonable
 from cibp_jax.evaluation.scores import Predictions, cell_accuracies, headline, paired_difference, scores
 from cibp_jax.evaluation.seeds import mean_of, median_of, worst_of
 from cibp_jax.evaluation.strata import pool_rare, rows_by_level, sample_rows
-from cibp_jax.evaluation.views import saliency_map, tsne
+from cibp_jax.evaluation.views import saliency_map, tsne, weighted_by_variation
 
 if TYPE_CHECKING:
     from cibp_jax.engine.trained import Run, Trained
@@ -63,7 +63,8 @@ class _Output(NamedTuple):
 
 def analyse(trained: "Trained", dataset: Dataset, folds: list[Fold]) -> Analysis:
     finished = [run for run in trained.runs if run.status == "done"]
-    tests, arrays = {}, {}
+    tests = {}
+    arrays: dict[str, np.ndarray] = {}
     by_setting = _grouped(finished, lambda run: tuple(run.setting.items()))
     swept: dict[Any, dict[str, Any]] = {setting: {} for setting in by_setting}
     for name in _held_out(folds[0]):
@@ -237,6 +238,7 @@ def _look_inside(
     inputs = dataset.inputs[shown]
     gradients = trained.input_gradients(trained.best, inputs, _taken(dataset.confounders, shown))
     arrays = {"saliency": saliency_map(gradients), "mean_input": inputs.mean(axis=0, dtype=np.float64)}
+    arrays["weighted_saliency"] = weighted_by_variation(arrays["saliency"], inputs)
     measures: dict[str, Any] = {}
     if dataset.confounders:
         _, features = _apply(trained, trained.best, dataset, rows)
