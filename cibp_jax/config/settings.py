@@ -3,6 +3,7 @@
 import dataclasses
 from typing import Any, Self
 
+from cibp_jax.config.deconfound import DeconfoundSettings
 from cibp_jax.config.network import NetworkSettings
 from cibp_jax.config.options import Options, option
 from cibp_jax.config.removal import RemovalSettings
@@ -27,7 +28,7 @@ class TrainingSettings(Options):
 
 
 @dataclasses.dataclass(frozen=True)
-class Settings(RemovalSettings, VaeSettings, NetworkSettings, TrainingSettings):
+class Settings(DeconfoundSettings, RemovalSettings, VaeSettings, NetworkSettings, TrainingSettings):
     """All settings. Each method reads those that concern it."""
 
     def with_defaults(self, **defaults: Any) -> Self:

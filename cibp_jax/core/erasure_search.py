@@ -1,0 +1,183 @@
+"""Finds the directions of wide inputs that a confounder moves, keeping only what stands clear of sampling noise.
+
+A regression pattern also holds every chance correlation between the confounder and the real signal, and erasing it
+as it is leaves that much of the confounder behind. The chance part lies along the main axes of the residuals, so
+each of those axes is tested, and dropped from the pattern unless it is significant.
+"""
+
+import dataclasses
+import functools
+
+import numpy as np
+
+from cibp_jax.core.erasure import Eraser, contrasts, label_design, residuals
+
+_AXES = 256
+_CLEAR = 3.0  # Standard errors.
+_SPREAD_RATIO = 5.0  # A direction's variance must change by this factor to count as the confounder's own.
+_SPREAD_COLUMNS = 16
+_MOST_SPREAD_PATTERNS = 12
+_STUCK_GROUPS = 15
+
+
+@dataclasses.dataclass(frozen=True)
+class Search:
+    """Rows of `x`, with confounders `c` (NaN where missing), labels `y`, and `groups` of dependent rows."""
+
+    x: np.ndarray
+    c: np.ndarray
+    y: np.ndarray
+    groups: np.ndarray
+
+    def eraser(self, patterns: np.ndarray) -> Eraser:
+        return Eraser.of(self.x.mean(0, dtype=np.float64), patterns, self._divided(patterns))
+
+    def shifts(self) -> np.ndarray:
+        """Patterns that the confounders add to the inputs, the strongest first."""
+        (axes, variances, rest), count = self._axes, self._contrasts.shape[1]
+        if not count or not len(axes):
+            return np.zeros((0, self.x.shape[1]))
+        along = self._effects @ axes.T
+        noise = np.maximum(self._noise(self._scores), variances)
+        clear = (along**2).sum(0) / noise > _chi_square_limit(count)
+        outside = self._effects - along @ axes
+        inflation = np.median(noise / variances)
+        # The noise outside the axes has a known total, and no direction there has more variance than `rest`.
+        floor = np.sqrt(inflation) * (np.sqrt(self._outside_variance / rest) + np.sqrt(count) + _CLEAR)
+        outside *= np.linalg.norm(outside, 2) / np.sqrt(rest) > floor
+        whitened = np.hstack([along[:, clear] / np.sqrt(noise[clear]), outside / np.sqrt(rest * inflation)])
+        values, mixtures = np.linalg.eigh(whitened @ whitened.T)
+        edge = np.sqrt(count) + np.sqrt(clear.sum()) if count > 1 else 0
+        strong = values > (max(edge, floor * outside.any() / np.sqrt(inflation), _CLEAR)) ** 2
+        return mixtures[:, strong].T[::-1] @ (along[:, clear] @ axes[clear] + outside)
+
+    def spreads(self) -> np.ndarray:
+        """Patterns that come with a random sign, such as mains hum: their variance follows a confounder.
+
+        There are none if the variance changes in many directions, since erasing a few would then hide nothing.
+        """
+        axes, variances, _ = self._axes
+        white = self._scores / np.sqrt(variances)
+        # Rows count equally however large they are, or a few wild ones would each claim a direction.
+        unit = white / np.maximum(np.linalg.norm(white, axis=1, keepdims=True), 1e-12)
+        centred, within = residuals(self.c, np.ones((len(self.c), 1))), residuals(self.c, self._design)
+        found = np.zeros((0, len(axes)))
+        for column in np.argsort(-(within**2).sum(0))[:_SPREAD_COLUMNS]:
+            if (size := np.linalg.norm(within[:, column])) < 1 or not len(axes):
+                continue
+            candidates = np.linalg.eigh(unit.T @ (centred[:, column, None] * unit))[1]
+            energy = residuals(np.log((white @ candidates) ** 2 + 0.02), self._design)
+            contrast = within[:, column, None] / size
+            change = (contrast.T @ energy)[0]
+            error = np.sqrt(self._noise(energy - contrast * change, contrast))
+            span = min(np.nanmax(self.c[:, column]) - np.nanmin(self.c[:, column]), 2)
+            chosen = (np.abs(change) - _CLEAR * error) / size * span > np.log(_SPREAD_RATIO)
+            found = np.vstack([found, candidates[:, chosen].T])
+        _, values, directions = np.linalg.svd(found, full_matrices=False)
+        directions = directions[values > 0.5]  # Two levels of one confounder find the same directions.
+        few = len(directions) <= min(_MOST_SPREAD_PATTERNS, len(axes) // 4)
+        return directions[: len(directions) * few] * np.sqrt(variances) @ axes
+
+    def affordable(self, patterns: np.ndarray, share: float) -> np.ndarray:
+        """Those of `patterns`, taken in order, whose erasure costs at most `share` of the label's linear signal.
+
+        The signal is the squared Mahalanobis distance between the labels, as it would be with an independent
+        confounder. A direction that the confounder swamps holds little of it.
+        """
+        fit = np.linalg.pinv(np.hstack([self._design, np.nan_to_num(self.c - np.nanmean(self.c, 0))]), 1e-8)
+        basis = np.linalg.qr(self._design - self._design.mean(0), "r")
+        signal = basis @ fit[: self._design.shape[1]] @ self.x
+        filters = self._divided(signal)
+
+        def left(erased: np.ndarray, firmness: float) -> float:
+            overlap, gram = erased @ filters.T, erased @ self._divided(erased).T + firmness * np.eye(len(erased))
+            return np.vdot(signal, filters) - np.vdot(overlap, np.linalg.pinv(gram, 1e-10, hermitian=True) @ overlap)
+
+        kept, before = patterns[:0], left(self._effects, len(self.x))
+        for pattern in patterns:
+            if left(more := np.vstack([kept, pattern]), 0) >= (1 - share) * before:
+                kept = more
+        return kept
+
+    @functools.cached_property
+    def _design(self) -> np.ndarray:
+        return label_design(self.y)
+
+    @functools.cached_property
+    def _contrasts(self) -> np.ndarray:
+        return contrasts(self.c, self._design)
+
+    @functools.cached_property
+    def _effects(self) -> np.ndarray:
+        return (self._contrasts.T.astype(self.x.dtype) @ (self.x - self.x.mean(0))).astype(np.float64)
+
+    @functools.cached_property
+    def _residuals(self) -> np.ndarray:
+        return residuals(self.x - self.x.mean(0), np.hstack([self._design, self._contrasts]))
+
+    @functools.cached_property
+    def _axes(self) -> tuple[np.ndarray, np.ndarray, float]:
+        """The residuals' main axes and variances, and a bound on the variance along any other direction."""
+        left, (rows, width) = self._residuals, self.x.shape
+        count = min(_AXES, width, max(1, rows // 4))
+        # A randomised SVD with one power step (Halko et al., 2011). It is exact if `count` is the whole width.
+        sketch = left.T @ np.random.default_rng(0).standard_normal((rows, count)).astype(left.dtype)
+        basis = np.linalg.qr(left.T @ (left @ np.linalg.qr(sketch)[0]))[0]
+        projected = (left @ basis).astype(np.float64)
+        sums, turns = np.linalg.eigh(projected.T @ projected)
+        variances, floor = sums / self._freedom, 1e-6 * float(self.x.var(0).max()) + 1e-30
+        kept = variances > floor
+        return (basis @ turns[:, kept]).T, variances[kept], max(variances[0], floor)
+
+    @functools.cached_property
+    def _scores(self) -> np.ndarray:
+        return (self._residuals @ self._axes[0].T.astype(self.x.dtype)).astype(np.float64)
+
+    @property
+    def _freedom(self) -> int:
+        return max(1, len(self.x) - self._design.shape[1] - self._contrasts.shape[1])
+
+    @property
+    def _outside_variance(self) -> float:
+        """The total outside the axes, for a row that did not help to choose them."""
+        total = float(np.square(self._residuals).sum(dtype=np.float64)) / self._freedom - self._axes[1].sum()
+        return max(total, 0) / max(1 - len(self._axes[0]) / self._freedom, 0.1) ** 2
+
+    def _divided(self, patterns: np.ndarray) -> np.ndarray:
+        """`patterns` times the inverse of the residuals' covariance."""
+        axes, variances, rest = self._axes
+        along = patterns @ axes.T
+        return along / variances @ axes + (patterns - along @ axes) / rest
+
+    def _noise(self, values: np.ndarray, columns: np.ndarray | None = None) -> np.ndarray:
+        """For each column of `values`, the mean sampling variance of its products with the contrasts, by group."""
+        columns = self._contrasts if columns is None else columns
+        order = np.argsort(self.groups, kind="stable")
+        starts = np.unique(self.groups[order], return_index=True)[1]
+        values, some = values[order], columns[order].T[:: -(-columns.shape[1] // 32)]
+        return np.mean([(np.add.reduceat(column[:, None] * values, starts) ** 2).sum(0) for column in some], 0)
+
+
+def _chi_square_limit(freedom: int) -> float:
+    """Wilson and Hilferty's quantile, at the tail of `_CLEAR` standard errors on either side."""
+    spread = 2 / (9 * freedom)
+    return freedom * (1 - spread + (_CLEAR - 0.2) * np.sqrt(spread)) ** 3
+
+
+def unrecorded(x: np.ndarray, c: np.ndarray, y: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """Which columns of `x` are stuck at one value in a level of a confounder, such as a lead that one device lacks.
+
+    Rows with the same labels must often differ from that value elsewhere. If such columns are over a third of
+    those that vary, none is named: too little would be left.
+    """
+    first = np.unique(groups, return_index=True)[1]
+    stuck, design = np.zeros(x.shape[1], bool), label_design(y)
+    for column in c.T:
+        inside, outside = column == 1, first[column[first] == 0]
+        if (count := inside[first].sum()) < _STUCK_GROUPS or len(outside) < _STUCK_GROUPS:
+            continue
+        constant = np.flatnonzero(np.ptp(x[inside], axis=0) == 0)
+        differs = x[np.ix_(outside, constant)] != x[inside.argmax(), constant]
+        rate = design[first[inside[first]]].mean(0) @ np.linalg.pinv(design[outside], 1e-8) @ differs
+        stuck[constant] |= (rate * count >= _STUCK_GROUPS) & (rate >= 0.5)
+    return stuck & (3 * stuck.sum() <= np.count_nonzero(np.ptp(x, axis=0)))
