@@ -79,7 +79,7 @@ def _draw_features(axes: Axes, rows: np.ndarray, names: list[str], unit: str) ->
         colour = TRACE_COLOURS[index % len(TRACE_COLOURS)]
         axes.plot(row[shown], places, marker(index), color=colour, markersize=4)
     axes.set_yticks(places, [_short(names[at]) for at in shown], fontsize=7)
-    which = f" (the {len(shown)} of {len(names):,} features that differ most)" if len(shown) < len(names) else ""
+    which = f"\n({len(shown)} of {len(names):,} features)" if len(shown) < len(names) else ""
     axes.set(xlabel=(unit or "Value") + which, ylim=(len(shown) - 0.5, -0.5))
 
 

@@ -36,7 +36,7 @@ def trigger_lines(results: Results) -> list[str]:
         return text + (f" (median of {runs} runs: {median:.3f})" if runs > 1 else "")
 
     if ranked and not found:
-        return [f"no gate tracks a known column; at best, {line(ranked[0])}"]
+        return [f"no gate tracks a known column closely; at best, {line(ranked[0])}"]
     return [line(name) for name in list(by_gate.values())[:_SUMMARISED]]
 
 
@@ -161,7 +161,7 @@ def _switch(results: Results, switch: dict[str, Any]) -> list[Block]:
         blocks.append(results.figure(caption, mean[:1] - mean[1:], [], signed=True))
     else:
         caption = f"{name}: a real row where it is on and one where it is off, and what it changes on average."
-        titles = ["Two real rows", "Mean of the same rows decoded both ways"]
+        titles = ["Two real rows", "Decoded both ways, on average"]
         blocks.append(results.figure(caption, np.concatenate([real[:, :1], mean], axis=1), ["On", "Off"], titles))
     rows = [
         [column, tie["strength"], flip["changes"].get(column), _tie_in_words(tie)]
