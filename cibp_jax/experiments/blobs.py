@@ -179,7 +179,7 @@ def _inside_panels(arms: dict[str, Arm]) -> list[Block]:
     for title in (_PLAIN, _CFNET):
         arrays, spec = arms[title].arrays["performance"], arms[title].job.metrics["data"]["spec"]
         layout = tsne_figure(arrays["tsne"], arrays["tsne/0"], "c", None)
-        saliency = saliency_figure(arrays["saliency"], arrays["mean_input"], spec)
+        saliency = saliency_figure(arrays, spec)
         layouts.append(Figure(f"(i) {title}. {layout.caption}", layout.figure))
         maps.append(Figure(f"(j) {title}. {saliency.caption}", saliency.figure))
     return [*layouts, *maps]

@@ -68,9 +68,9 @@ def run(options: ReproduceOptions) -> Reproduction:
             "that the sexes share one distribution of age. Sex is read from the features by a linear SVM.",
         ],
         sections=[
-            Section("Figures 10 and 11: sex in the data and in the features", _sex_blocks(job, ours)),
-            Section("Figure 12: errors", _error_blocks(ours)),
-            Section("Figure 13: predicted and true age", [_scatter(*pair) for pair in children.items()]),
+            Section("Paper's Figures 10 and 11: sex in the data and in the features", _sex_blocks(job, ours)),
+            Section("Paper's Figure 12: errors", _error_blocks(ours)),
+            Section("Paper's Figure 13: predicted and true age", [_scatter(*pair) for pair in children.items()]),
         ],
         ours=ours,
         summary=[
@@ -106,7 +106,7 @@ def gaps_by_span(children: pd.DataFrame) -> pd.DataFrame:
     """By the middle of each span of ages that has both sexes: the boys' mean error minus the girls', and the count."""
     middles = (children["boneage"] // _SPAN_MONTHS + 0.5) * _SPAN_MONTHS
     errors = children.groupby([middles, "sex"])["error"]
-    means, counts = errors.mean().unstack(), errors.size().unstack()
+    means, counts = (cells.unstack().reindex(columns=["F", "M"]) for cells in (errors.mean(), errors.size()))
     spans = pd.DataFrame({"gap": means["M"] - means["F"], "children": counts.sum(axis=1)})
     return spans[(counts >= _FEWEST_IN_SPAN).all(axis=1)]
 
@@ -144,20 +144,20 @@ def _sex_blocks(job: Job, ours: dict[str, Any]) -> list[Block]:
     axes.set(xlabel="Bone age (months)", ylabel="Training children")
     legend(axes, handles, list(sexes))
     caption = (
-        "Figure 11. Sex read from each seed's features, on test children. Age alone tells something of sex, so "
+        "After Figure 11. Sex read from each seed's features, on test children. Age alone tells something of sex, so "
         "features that are free of sex at a given age still score above chance."
     )
     accuracies = {title: found["sex_accuracy"] for title, found in ours.items()}
-    return [Figure("Figure 10. The ages of each sex.", figure), dots(caption, accuracies, "Accuracy", [0.5])]
+    return [Figure("After Figure 10. The ages of each sex.", figure), dots(caption, accuracies, "Accuracy", [0.5])]
 
 
 def _error_blocks(ours: dict[str, Any]) -> list[Block]:
     gaps = {title: np.reshape(found["gap_by_span"], (-1, 2)) for title, found in ours.items()}
-    caption = f"Figure 12a. The boys' mean error minus the girls', in spans of {_SPAN_MONTHS} months."
+    caption = f"After Figure 12a. The boys' mean error minus the girls', in spans of {_SPAN_MONTHS} months."
     errors = {title: found["mae_by_seed"] for title, found in ours.items()}
     return [
         curves(caption, gaps, [0], xlabel="Bone age (months)", ylabel="Boys minus girls (months)"),
-        dots("Figure 12b. Each seed's error on test children.", errors, "Mean absolute error (months)"),
+        dots("After Figure 12b. Each seed's error on test children.", errors, "Mean absolute error (months)"),
         Table(
             "The gap is the mean size of Figure 12a's differences, weighted by children. p is an uncorrected paired "
             "t-test of the children's absolute errors against CF-Net's.",

@@ -12,7 +12,8 @@ from cibp_jax.config.reproduce import ReproduceOptions
 from cibp_jax.errors import UserError, unknown_name
 
 _OWN_BEATS = ("label", "table", "inputs", "group", "split", "leads", "sampling_rate")
-_ONLY_FOR = {"simulate": "bone_age", **dict.fromkeys(_OWN_BEATS, "ecg")}
+_ONLY_FOR = {"simulate": "bone_age", "benchmarks": "leaderboard", "methods": "leaderboard"}
+_ONLY_FOR |= dict.fromkeys(_OWN_BEATS, "ecg")
 
 
 class Reproduction(NamedTuple):

@@ -65,7 +65,7 @@ def run(options: ReproduceOptions) -> Reproduction:
             + ("" if found["gate_accuracy"] is None else f"; colour gate {number(found['gate_accuracy'])}")
             for title, found in ours.items()
         ],
-        paper=[Table("Figure 2 and its text.", ["Figure", "Published"], [row[:2] for row in rows if row[1]])],
+        paper=[Table("Its Figure 2 and its text.", ["Figure", "Published"], [row[:2] for row in rows if row[1]])],
         stand_in=_SMALL_DIGITS if small else None,
     )
 
@@ -73,4 +73,6 @@ def run(options: ReproduceOptions) -> Reproduction:
 def _panels(title: str, arm: Arm) -> list[Section]:
     drawn = latents.sections(arm.name, arm.job.metrics["data"], arm.metrics["latents"], arm.arrays["latents"])
     blocks = {section.title.partition(": ")[2]: section.blocks for section in drawn}
-    return [Section(f"Figure {panel}: {title}", blocks[part]) for part, panel in _PANELS.items() if part in blocks]
+    return [
+        Section(f"Paper's Figure {panel}: {title}", blocks[part]) for part, panel in _PANELS.items() if part in blocks
+    ]

@@ -32,7 +32,7 @@ _STAND_IN = (
 )
 _PAPER = [
     Table(
-        "Table 1: accuracy (%) in locating the pacing site among 10 segments, in 39 patients.",
+        "Its Table 1: accuracy (%) in locating the pacing site among 10 segments, in 39 patients.",
         ["Model", "Without artefacts", "With artefacts"],
         [
             ["QRS integral", "47.61", None],
@@ -42,7 +42,7 @@ _PAPER = [
         ],
     ),
     Table(
-        "Table 2: accuracy (%) of reading each label from each code of cIBP-VAE.",
+        "Its Table 2: accuracy (%) of reading each label from each code of cIBP-VAE.",
         ["Code", "Segment, without", "Segment, with", "Patient, without", "Patient, with"],
         [
             ["Task code", "57.53", "56.97", "22.06", "23.09"],
@@ -51,11 +51,11 @@ _PAPER = [
         ],
     ),
     Table(
-        "Table 3: reconstruction errors, in units that the paper does not state.",
+        "Its Table 3: reconstruction errors, in units that the paper does not state.",
         ["Model", *_ERRORS],
         [[_GAUSSIAN, "2293.23", "3.20", "3.91", "2.49"], [_IBP, "2273.65", "0.45", "0.19", "0.72"]],
     ),
-    Table("Figure 5: active features.", ["Without the stimulus", "With the stimulus"], [[25, 24]]),
+    Table("Its Figure 5: active features.", ["Without the stimulus", "With the stimulus"], [[25, 24]]),
 ]
 
 
@@ -98,7 +98,7 @@ def run(options: ReproduceOptions) -> Reproduction:
             "and not of other patients.",
         ],
         sections=[
-            Section("Tables 1 to 3", [_table_1(ours), _table_2(ours), _table_3(ours), _growth_table(ours)]),
+            Section("Paper's Tables 1 to 3", [_table_1(ours), _table_2(ours), _table_3(ours), _growth_table(ours)]),
             *ecg_sections(paced[_IBP], paced[_GAUSSIAN]),
         ],
         ours=ours,
@@ -207,7 +207,7 @@ def _table_1(ours: dict[str, Any]) -> Table:
         return [np.mean(sample), spread(sample), ours["accuracy_p"][condition].get(title)] if sample else [None] * 3
 
     return Table(
-        "Table 1. Test accuracy: the mean and standard deviation over seeds, and p against cIBP-VAE (Holm-corrected).",
+        "After Table 1. Test accuracy: the mean and standard deviation over seeds, and p against cIBP-VAE (Holm-corrected).",
         ["Model", "Without artefacts", "SD", "p", "With artefacts", "SD", "p"],
         [[title, *cells(_CLEAN, title), *cells(_PACED, title)] for title in ours["accuracy"][_CLEAN]],
     )
@@ -217,7 +217,7 @@ def _table_2(ours: dict[str, Any]) -> Table:
     columns = [(target, condition) for target in ("label", "patient") for condition in (_CLEAN, _PACED)]
     names = {"task_code": "Task code", "confounder_code": "Confounder code", "chance": "Chance"}
     return Table(
-        "Table 2. Accuracy of a linear SVM on each code of cIBP-VAE, median of the seeds. The patient is read among "
+        "After Table 2. Accuracy of a linear SVM on each code of cIBP-VAE, median of the seeds. The patient is read among "
         "the training patients with the most beats, from beats that the SVM was not fitted to.",
         ["Code", *(f"{target.capitalize()}, {condition}" for target, condition in columns)],
         [
@@ -230,7 +230,7 @@ def _table_2(ours: dict[str, Any]) -> Table:
 def _table_3(ours: dict[str, Any]) -> Table:
     rows = [[title, *map(np.mean, errors.values())] for title, errors in ours["reconstruction"].items()]
     return Table(
-        "Table 3. Squared reconstruction error of a test beat (mV², summed over its samples), mean of the seeds.",
+        "After Table 3. Squared reconstruction error of a test beat (mV², summed over its samples), mean of the seeds.",
         ["Model", *_ERRORS],
         [*rows, ["p", *ours["reconstruction_p"].values()]],
     )

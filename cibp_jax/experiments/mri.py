@@ -8,7 +8,7 @@ from cibp_jax.config.reproduce import ReproduceOptions
 from cibp_jax.errors import import_extra
 from cibp_jax.evaluation.matching import matched_rows
 from cibp_jax.evaluation.probes import confounder_probe
-from cibp_jax.evaluation.views import saliency_map
+from cibp_jax.evaluation.views import saliency_map, weighted_by_variation
 from cibp_jax.experiments.catalog import Reproduction
 from cibp_jax.experiments.parts.figures import curves, dots
 from cibp_jax.experiments.parts.group_map import group_map
@@ -66,7 +66,7 @@ def run(options: ReproduceOptions) -> Reproduction:
         "batch_size": None if options.recipe == "paper" else 16,
         "keep": "last",
         "cohort": _COHORT,
-        **({"network": "mlp", "widths": (4,), "validate_every": 5} if options.quick else {}),
+        **({"network": "mlp", "widths": (4,), "activation": "tanh", "validate_every": 5} if options.quick else {}),
     }
     job = Job(options, "methods", method=list(_METHODS.values()), **shared)
     strengths = (0.5, 25) if options.quick else (0, 0.5, 5, 25)
@@ -94,11 +94,12 @@ def run(options: ReproduceOptions) -> Reproduction:
             "and is corrected by the largest t in place of TFCE.",
         ],
         sections=[
-            Section("Tables 1 and 2: accuracy", _score_tables(ours)),
-            Section(f"Figures 2, 3, 7 and 8: {size} in the features", _feature_blocks(ours["features"])),
-            Section("Figures 4 and 9: saliency and the group map", maps),
+            Section("Paper's Tables 1 and 2: accuracy", _score_tables(ours)),
+            Section(f"Paper's Figures 2, 3, 7 and 8: {size} in the features", _feature_blocks(ours["features"])),
+            Section("Paper's Figures 4 and 9: saliency and the group map", maps),
             Section(
-                "Figures 5 and 6: λ and the losses", [*_lambda_blocks(ours["lambda"], size), _losses(arms[_CFNET])]
+                "Paper's Figures 5 and 6: λ and the losses",
+                [*_lambda_blocks(ours["lambda"], size), _losses(arms[_CFNET])],
             ),
         ],
         ours=ours,
@@ -167,10 +168,14 @@ def _features(arm: Arm) -> dict[str, list[float]]:
 def _feature_blocks(features: dict[str, dict[str, list[float]]]) -> list[Block]:
     probed = "A probe that is cross-validated within each run's held-out subjects"
     panels = {
-        "probe_correlation": (f"Figures 2a and 7a. {probed}.", "Probe's correlation", (0,)),
-        "probe_loss": (f"Figures 2b and 7b. {probed}. The null losses are dotted.", "Probe's squared error", (1, 2)),
-        "dcor2": ("Figures 3a and 8a. Each run's training men.", "dcor²", ()),
-        "mutual_information": ("Figures 3b and 8b. Each run's training men.", "Mutual information (nats)", ()),
+        "probe_correlation": (f"After Figures 2a and 7a. {probed}.", "Probe's correlation", (0,)),
+        "probe_loss": (
+            f"After Figures 2b and 7b. {probed}. The null losses are dotted.",
+            "Probe's squared error",
+            (1, 2),
+        ),
+        "dcor2": ("After Figures 3a and 8a. Each run's training men.", "dcor²", ()),
+        "mutual_information": ("After Figures 3b and 8b. Each run's training men.", "Mutual information (nats)", ()),
     }
     blocks: list[Block] = []
     rows = []
@@ -190,7 +195,7 @@ def _saliency(arm: Arm) -> np.ndarray:
         saliency_map(arm.trained.input_gradients(run, inputs[folds[run.fold].tests["test"]]))
         for run in arm.trained.chosen
     ]
-    return np.mean(maps, axis=0)[..., 0]
+    return weighted_by_variation(np.mean(maps, axis=0), inputs)[..., 0]
 
 
 def _maps(job: Job, arms: dict[str, Arm], permutations: int) -> tuple[dict[str, Any], list[Block]]:
@@ -216,7 +221,11 @@ def _maps(job: Job, arms: dict[str, Arm], permutations: int) -> tuple[dict[str, 
         _slices(
             "The mean volume, in axial slices with the front at the top.", {"Mean": dataset.inputs[..., 0].mean(0)}
         ),
-        _slices("Saliency over all held-out subjects.", {k: 100 * one for k, one in saliency.items()}, "Saliency (%)"),
+        _slices(
+            "Saliency over all held-out subjects, weighted by how much each voxel varies.",
+            {k: 100 * one for k, one in saliency.items()},
+            "Saliency (%)",
+        ),
         _slices(caption, t_maps, "t"),
         Table(
             "Saliency against the size of t, over the voxels of the head.",
@@ -239,7 +248,7 @@ def _lambda_blocks(sweep: list[dict[str, Any]], size: str) -> list[Block]:
     paths = ("scores", "balanced_accuracy"), ("matched", "balanced_accuracy"), ("confounders", size, "dcor2")
     rows = [[one["setting"]["lam"], *(dig(one["tests"]["test"]["median"], *path) for path in paths)] for one in sweep]
     header = ["λ", "Balanced accuracy", "Balanced accuracy, matched", "Unbiased dcor²"]
-    return [Table("Figure 5. Held-out subjects.", header, rows), *sweep_figures(sweep, "balanced_accuracy")]
+    return [Table("After Figure 5. Held-out subjects.", header, rows), *sweep_figures(sweep, "balanced_accuracy")]
 
 
 def _losses(arm: Arm) -> Figure:
@@ -247,4 +256,6 @@ def _losses(arm: Arm) -> Figure:
         "Prediction loss": arm.mean_history("train/loss"),
         "Adversary's corr²": arm.mean_history("train/adversary"),
     }
-    return curves("Figure 6. CF-Net's training losses, averaged over the runs.", lines, xlabel="Step", ylabel="Loss")
+    return curves(
+        "After Figure 6. CF-Net's training losses, averaged over the runs.", lines, xlabel="Step", ylabel="Loss"
+    )

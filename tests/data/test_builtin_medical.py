@@ -123,6 +123,7 @@ def test_simulated_hands_load_in_the_rsna_layouts(tmp_path):
     folder = simulate_bone_age(tmp_path / "bone_age", rows=120)
     data = load("bone_age", tmp_path, "size=32")
     assert data.inputs.shape == (120, 32, 32, 1) and (data.split == "test").sum() == 30
+    assert pd.crosstab(data.split, data.table["sex"]).min(axis=None) >= 10
     assert any("simulated" in note for note in data.notes)
     with Image.open(folder / "boneage-training-dataset" / "7.png") as picture:
         assert data.inputs[6].mean() == pytest.approx(np.mean(picture), abs=1)

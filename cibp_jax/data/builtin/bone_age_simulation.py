@@ -20,7 +20,7 @@ def simulate_bone_age(directory: str | os.PathLike[str], rows: int = 2000, seed:
         raise UserError(f"{folder} is not empty. Simulated hands go in a folder of their own.")
     (folder / PICTURES).mkdir(parents=True, exist_ok=True)
     (folder / SIMULATED_MARKER).write_text(SIMULATED_NOTE + "\n")
-    rng = np.random.default_rng(seed)
+    rng = np.random.default_rng([seed, 1])  # Not the stream that draws the split, which would then follow sex.
     children = draw_children(rows, rng)
     table = pd.DataFrame(
         {"id": 1 + np.arange(rows), "boneage": children["age"].round().astype(int), "male": children["sex"] == "M"}

@@ -33,10 +33,10 @@ def ecg_sections(ibp: Arm, gaussian: Arm) -> list[Section]:
     ]
     caption = "A beat with no stimulus. The place of the stimulus is left of each dotted line."
     return [
-        Section("Figure 3: reconstructing the absence of the stimulus", [compared(caption, without[0])]),
-        Section("Figure 4: the triggering unit", _trigger_blocks(ibp, without[0])),
-        Section("Figure 5: swapping confounder codes", _swap_blocks(ibp, np.array([without[0], having[0]]))),
-        Section("Figure 6: more reconstructions", more),
+        Section("Paper's Figure 3: reconstructing the absence of the stimulus", [compared(caption, without[0])]),
+        Section("Paper's Figure 4: the triggering unit", _trigger_blocks(ibp, without[0])),
+        Section("Paper's Figure 5: swapping confounder codes", _swap_blocks(ibp, np.array([without[0], having[0]]))),
+        Section("Paper's Figure 6: more reconstructions", more),
     ]
 
 

@@ -22,6 +22,9 @@ def curves(caption: str, lines: Mapping[str, Any], levels: Sequence[float] = (),
     for level in levels:
         axes.axhline(level, color="0.4", linestyle=":", linewidth=1)
     axes.set(**axes_options)
+    if axes.get_xscale() == "log":  # Its own labels are mathtext, which the page shows as typed.
+        axes.set_xticks(x, [f"{value:,.0f}" for value in x])
+        axes.minorticks_off()
     legend(axes, handles, list(lines))
     return Figure(caption, figure)
 

@@ -11,7 +11,7 @@ from cibp_jax.experiments.catalog import Reproduction
 from cibp_jax.experiments.parts.job import workdir_of
 from cibp_jax.reporting.page import Block, Section, Table, Text, write_page
 
-QUICK = "Quick version: a few steps, only to show that the experiment runs. Its numbers mean nothing."
+QUICK = "Quick version: a few steps of tiny networks, only to show that the experiment runs. Its numbers mean nothing."
 
 
 def publish(

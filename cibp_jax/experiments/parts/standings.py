@@ -1,0 +1,107 @@
+"""The leaderboard's figures for classifiers that were tested on the same rows."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from cibp_jax.data.dataset import Variable
+from cibp_jax.evaluation.dependence import dcor2_within
+from cibp_jax.evaluation.scores import Predictions, paired_difference, scores_with_intervals
+from cibp_jax.evaluation.strata import sample_rows, stratify
+from cibp_jax.experiments.parts.job import Arm
+
+_DEPENDENCE_ROWS = 4000
+_FEWEST_IN_CELL = 10
+_REVERSED = "test_reversed"
+
+
+@dataclasses.dataclass(frozen=True)
+class Entry:
+    """One method's test rows, pooled over folds."""
+
+    correct: np.ndarray  # (seeds, rows)
+    classes: np.ndarray
+    cells: np.ndarray  # NaN where the confounder is missing.
+    groups: np.ndarray
+    figures: dict[str, Any]
+
+    @classmethod
+    def of(cls, arm: Arm) -> "Entry":
+        dataset, folds, runs = arm.job.dataset, arm.job.folds, arm.trained.chosen
+        by_test: dict[str, dict[int, list[np.ndarray]]] = {}
+        dependence = []
+        for run in runs:
+            for name, rows in folds[run.fold].tests.items():
+                label, confounders = dataset.label.take(rows), [each.take(rows) for each in dataset.confounders]
+                outputs = arm.trained.apply(run, dataset.inputs[rows], confounders)
+                by_test.setdefault(name, {}).setdefault(run.seed, []).append(outputs["prediction"] == label.values)
+                if name == "test":
+                    dependence.append([_dcor2(outputs[key], confounders, label) for key in ("features", "scores")])
+        # A seed that diverged in some fold has no prediction for that fold's rows.
+        correct = {
+            name: np.array([np.concatenate(parts) for parts in seeds.values() if len(parts) == len(folds)])
+            for name, seeds in by_test.items()
+        }
+        figures = {
+            "dcor2_features": np.mean(dependence, 0)[0],
+            "dcor2_scores": np.mean(dependence, 0)[1],
+            "dcor2_features_worst": np.max(dependence, 0)[0],
+            "settings": [run.setting for run in runs],
+            "steps": max(run.steps for run in arm.trained.runs),
+        }
+        if _REVERSED in correct:
+            like, flipped = correct["test"].mean(1), correct[_REVERSED].mean(1)
+            figures["reversed"] = {"like": like, "accuracy": flipped, "gap": np.abs(like - flipped)}
+        rows = np.concatenate([fold.tests["test"] for fold in folds])
+        classes, strata = dataset.label.values[rows], stratify(dataset.confounders[0].take(rows), 3)
+        cells = classes * len(strata.levels or ()) + strata.values
+        return cls(correct["test"], classes, cells, dataset.groups[rows], figures)
+
+
+def standings(entries: Mapping[str, Entry]) -> dict[str, dict[str, Any]]:
+    """Each entry's figures. The first is the reference for the paired differences."""
+    reference = next(iter(entries.values()))
+    found = {}
+    for name, entry in entries.items():
+        cells = _large_only(entry.cells)
+        by_cell = np.array([entry.correct[:, cells == cell].mean(1) for cell in np.unique(cells[~np.isnan(cells)])])
+        seeds = min(len(entry.correct), len(reference.correct))
+        label, before, groups = _as_recall(reference.correct[:seeds], cells, entry.groups)
+        after = _as_recall(entry.correct[:seeds], cells, entry.groups)[1]
+        found[name] = {
+            "balanced_accuracy": _mean_recall(entry.correct, entry.classes, entry.groups),
+            "mean_cell": _mean_recall(entry.correct, cells, entry.groups),
+            "against_reference": None if entry is reference else paired_difference(label, before, after, groups),
+            "worst_cell": by_cell.min(0).mean(),
+            "mean_cell_by_seed": by_cell.mean(0),
+            "worst_cell_by_seed": by_cell.min(0),
+            **entry.figures,
+        }
+    return found
+
+
+def _dcor2(values: np.ndarray, confounders: list[Variable], label: Variable) -> float:
+    some = sample_rows(len(values), _DEPENDENCE_ROWS)
+    return max(dcor2_within(values[some], each.take(some), label.take(some)).mean for each in confounders)
+
+
+def _large_only(cells: np.ndarray) -> np.ndarray:
+    values, counts = np.unique(cells[~np.isnan(cells)], return_counts=True)
+    large = values[counts >= _FEWEST_IN_CELL]
+    return np.where(np.isin(cells, large), cells, np.nan) if 2 * len(large) > len(values) else cells
+
+
+def _mean_recall(correct: np.ndarray, cells: np.ndarray, groups: np.ndarray) -> dict[str, float]:
+    return scores_with_intervals(*_as_recall(correct, cells, groups))["balanced_accuracy"]
+
+
+def _as_recall(correct: np.ndarray, cells: np.ndarray, groups: np.ndarray) -> tuple[Variable, Predictions, np.ndarray]:
+    """A classification whose balanced accuracy is the mean accuracy over `cells` and seeds."""
+    kept = ~np.isnan(cells)
+    names, codes = np.unique(cells[kept], return_inverse=True)
+    codes = np.tile(codes, len(correct))
+    predicted = np.where(correct[:, kept].ravel(), codes, (codes + 1) % len(names))
+    label = Variable("cell", codes.astype(np.float64), tuple(map(str, names)))
+    return label, Predictions(predicted), np.tile(groups[kept], len(correct))
