@@ -7,6 +7,7 @@ from cibp_jax.errors import Interrupted, UserError
 
 if TYPE_CHECKING:
     from cibp_jax.api.audit import Audit, audit
+    from cibp_jax.api.eraser import ConfounderEraser
     from cibp_jax.api.model import Model, load
     from cibp_jax.api.results import report
     from cibp_jax.api.train import train
@@ -14,11 +15,24 @@ if TYPE_CHECKING:
     from cibp_jax.experiments.prepare import prepare
 
 __version__ = "0.1.0"
-__all__ = ["Audit", "Interrupted", "Model", "UserError", "audit", "load", "prepare", "report", "reproduce", "train"]
+__all__ = [
+    "Audit",
+    "ConfounderEraser",
+    "Interrupted",
+    "Model",
+    "UserError",
+    "audit",
+    "load",
+    "prepare",
+    "report",
+    "reproduce",
+    "train",
+]
 
 # Imported on first use, because JAX takes seconds and `cibp --help` does not need it.
 _HOMES = {
     "Audit": "api.audit",
+    "ConfounderEraser": "api.eraser",
     "Model": "api.model",
     "audit": "api.audit",
     "load": "api.model",

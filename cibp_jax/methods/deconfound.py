@@ -56,8 +56,8 @@ class Deconfound(Erased):
             return model
         rows, criterion = held_out_criterion(held, self.problem)
         judged = rows.map(self.judge, model)
-        search = Search(judged["features"], with_gaps(rows), rows.y, rows.groups)
-        if not len(patterns := search.shifts()):
+        scores, search = (Search(judged[name], with_gaps(rows), rows.y, rows.groups) for name in ("scores", "features"))
+        if not len(scores.shifts()) or not len(patterns := search.shifts()):
             return model
         train = held.train.sample(FIT_ROWS)
         erased = self.with_eraser(model, search.eraser(patterns))
