@@ -19,6 +19,8 @@ class ReproduceOptions(Options):
     )
     quick: bool = option(False, "A tiny version that shows that the experiment runs. Its numbers mean nothing.")
     quiet: bool = option(False, "Show no progress.")
+    benchmarks: tuple[str, ...] | None = option(None, "leaderboard: which to run. Default: all that have their data.")
+    methods: tuple[str, ...] | None = option(None, "leaderboard: which to compare. Default: all that remove.")
     simulate: bool = option(False, "bone_age: use simulated hands in place of the X-rays.")
     label: str | None = option(None, "ecg: the column to predict.")
     table: Any = option(None, "ecg: your own table, in place of PTB-XL.")

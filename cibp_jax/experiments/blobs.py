@@ -40,7 +40,7 @@ def run(options: ReproduceOptions) -> Reproduction:
     stops = sorted({max(1, total // share) for share in ((2, 1) if options.quick else (60, 15, 5, 1))})
     stages = {steps: _train(options, recipe, steps, last=steps == total, every=stops[0]) for steps in stops}
     arms = stages[total]
-    ours = {
+    ours: dict[str, Any] = {
         title: _held_out(arm) | {"training": {steps: _on_training_rows(stages[steps][title]) for steps in stops}}
         for title, arm in arms.items()
     }
@@ -120,7 +120,7 @@ def _held_out_blocks(ours: dict[str, Any]) -> list[Block]:
         for like, flipped, dcor2, saliency, _ in [found.values()]
     ]
     caption = (
-        f"Accuracy and unbiased dcor² (in the group where it is larger): the median and worst of "
+        "Accuracy and unbiased dcor² (in the group where it is larger): the median and worst of "
         f"{len(ours[_PLAIN]['like'])} seed(s). Saliency is the share of the run that is best on validation rows."
     )
     by_seed = [
@@ -144,7 +144,7 @@ def _data_panels(job: Job) -> list[Block]:
     for panel, column, symbol in (("b", "sigma", "σ"), ("c", "c", "c")):
         figure, (axes,) = new_figure(size=(4.4, 2.4))
         handles = [
-            axes.hist(dataset.table[column][members], np.linspace(1, 6, 21), color=colour(index), alpha=0.6)[2]
+            axes.hist(dataset.table[column][members], 20, (1, 6), color=colour(index), alpha=0.6)[2]
             for index, members in enumerate(groups.values())
         ]
         axes.set(xlabel=symbol, ylabel="Training images")

@@ -41,7 +41,7 @@ def run(options: ReproduceOptions) -> Reproduction:
     shared = {
         "dataset": "bone_age",
         "data_dir": _data_dir(options),
-        "data_option": "size=16" if options.quick else None,
+        "data_option": "size=16" if options.quick else "size=32" if options.simulate else None,
         "recipe": options.recipe,
         "seeds": options.seeds or (1 if options.quick else 2),
         "steps": options.steps or (20 if options.quick else 1500),
@@ -138,7 +138,7 @@ def _sex_blocks(job: Job, ours: dict[str, Any]) -> list[Block]:
     ages, sexes = job.dataset.label.values[rows], dict(rows_by_level(job.dataset.confounders[0].take(rows)))
     figure, (axes,) = new_figure()
     handles = [
-        axes.hist(ages[members], np.arange(0, 241, 12), color=colour(index), alpha=0.6)[2]
+        axes.hist(ages[members], range(0, 241, 12), color=colour(index), alpha=0.6)[2]
         for index, members in enumerate(sexes.values())
     ]
     axes.set(xlabel="Bone age (months)", ylabel="Training children")

@@ -60,7 +60,7 @@ _PAPER = [
 
 
 def run(options: ReproduceOptions) -> Reproduction:
-    seeds = options.seeds or (2 if options.quick else 3)
+    seeds = options.seeds or (2 if options.quick else 4)
     sources = _ptbxl(options) if options.table is None else _own_beats(options)
     arms = {condition: _train(options, condition, source, seeds) for condition, source in sources.items()}
     paced = arms[_PACED]
@@ -207,7 +207,7 @@ def _table_1(ours: dict[str, Any]) -> Table:
         return [np.mean(sample), spread(sample), ours["accuracy_p"][condition].get(title)] if sample else [None] * 3
 
     return Table(
-        "After Table 1. Test accuracy: the mean and standard deviation over seeds, and p against cIBP-VAE (Holm-corrected).",
+        "After Table 1. Test accuracy: its mean and SD over seeds, and p against cIBP-VAE (Holm-corrected).",
         ["Model", "Without artefacts", "SD", "p", "With artefacts", "SD", "p"],
         [[title, *cells(_CLEAN, title), *cells(_PACED, title)] for title in ours["accuracy"][_CLEAN]],
     )
@@ -217,8 +217,8 @@ def _table_2(ours: dict[str, Any]) -> Table:
     columns = [(target, condition) for target in ("label", "patient") for condition in (_CLEAN, _PACED)]
     names = {"task_code": "Task code", "confounder_code": "Confounder code", "chance": "Chance"}
     return Table(
-        "After Table 2. Accuracy of a linear SVM on each code of cIBP-VAE, median of the seeds. The patient is read among "
-        "the training patients with the most beats, from beats that the SVM was not fitted to.",
+        "After Table 2. Accuracy of a linear SVM on each code of cIBP-VAE, median of the seeds. The patient is "
+        "read among the training patients with the most beats, from beats that the SVM was not fitted to.",
         ["Code", *(f"{target.capitalize()}, {condition}" for target, condition in columns)],
         [
             [name, *(ours["codes"][condition][key][target] for target, condition in columns)]

@@ -62,7 +62,7 @@ def run(options: ReproduceOptions) -> Reproduction:
         "folds": folds,
         "recipe": options.recipe,
         "seeds": options.seeds or 1,
-        "steps": options.steps or (10 if options.quick else None if options.recipe == "paper" else 300),
+        "steps": options.steps or (10 if options.quick else None if options.recipe == "paper" else 600),
         "batch_size": None if options.recipe == "paper" else 16,
         "keep": "last",
         "cohort": _COHORT,

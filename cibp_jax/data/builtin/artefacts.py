@@ -20,6 +20,7 @@ def add_artefact(
     amount = (strength * present).astype(np.float32)[:, None, None]
     seconds = np.arange(time)[:, None] / sampling_rate
     phase = rng.uniform(0, 2 * np.pi, (rows, 1, 1))
+    change: np.ndarray
     match kind:
         case "pacing":
             stimulus = np.broadcast_to(amount * PACING_STIMULUS[:, None], (rows, len(PACING_STIMULUS), leads))

@@ -33,7 +33,7 @@ def simulate_bone_age(directory: str | os.PathLike[str], rows: int = 2000, seed:
 
 
 def _draw_hand(maturity: float, male: bool, rng: np.random.Generator) -> Image.Image:
-    width, height = rng.integers(120, 136), rng.integers(152, 168)
+    width, height = int(rng.integers(120, 136)), int(rng.integers(152, 168))
     hand = Image.new("L", (width, height), int(rng.integers(10, 40)))
     pen = ImageDraw.Draw(hand)
     wrist = np.array([width / 2, 0.9 * height]) + rng.normal(0, 1.5, 2)
