@@ -17,5 +17,5 @@ class RemovalSettings(Options):
     )
     cohort_batch_size: int | None = option(None, "Rows in a batch from the cohort.", low=4, high=2**16)
     adversary_learning_rate: float | None = option(
-        None, "The step size of the adversary, and of the features against it at λ = 1.", low=0, traced=True
+        None, "The adversary's step size. In the paper recipe, λ times it moves the features.", low=0, traced=True
     )

@@ -68,6 +68,19 @@ def descend(
     return jax.tree.map(lambda param, direction: param - rate * direction, params, directions), state
 
 
+def climb(
+    payoff: Callable[[Any, Array], Array],
+    adversary: Player,
+    features: Array,
+    optimizer: optax.GradientTransformation,
+    rate: Array,
+    axis_name: str | None = None,
+) -> Player:
+    """One update of the adversary up `payoff(its parameters, features)`, with the features frozen."""
+    grads = jax.grad(lambda params: -payoff(params, jax.lax.stop_gradient(features)))(adversary.params)
+    return Player(*descend(optimizer, adversary.params, grads, adversary.optimizer, rate, axis_name))
+
+
 def play_round(
     extract: Callable[[Any], Array],
     payoff: Callable[[Any, Array], Array],
@@ -93,8 +106,7 @@ def play_round(
         Both players, and the payoff between the two updates.
     """
     features, pull_back = jax.vjp(extract, extractor.params)
-    grads = jax.grad(lambda params: -payoff(params, features))(adversary.params)
-    adversary = Player(*descend(optimizer, adversary.params, grads, adversary.optimizer, rate, axis_name))
+    adversary = climb(payoff, adversary, features, optimizer, rate, axis_name)
     value, feature_grads = jax.value_and_grad(payoff, argnums=1)(adversary.params, features)
     (grads,) = pull_back(feature_grads)
     extractor = Player(*descend(optimizer, extractor.params, grads, extractor.optimizer, lam * rate, axis_name))

@@ -24,7 +24,7 @@ class Zafar(WithCohort):
             lambda score: correlation(score[:, None], batch.c, batch.c_known, strata, step.axis_name), 1
         )
         penalty = (self.shares * jnp.abs(by_score(scores)).mean(0)).sum()
-        loss = task + step.tuning["lam"] * penalty
+        loss = task + self.strength(step) * penalty
         return loss, (stats, {"loss": loss, "task": task, "correlation": penalty})
 
 

@@ -20,6 +20,8 @@ from cibp_jax.nets.mlp import MLP
 
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {"relu": nn.relu, "tanh": nn.tanh, "gelu": nn.gelu}
 MAX_DENSE_WEIGHTS = 2**28  # In one layer: 1 GB, and four times that with gradients and Adam's moments.
+# The blob network was made for images of this standard deviation. Standardised ones would saturate its tanh.
+_BLOB_SCALE = 0.028
 
 _DEFAULTS: dict[str, dict] = {
     "mlp": {"widths": (128, 32)},
@@ -42,6 +44,7 @@ class Features(nn.Module):
     dropout: float = 0.0
     dense_norm: bool = False
     augmentation: Augmentation = Augmentation()
+    gain: float = 1.0  # A factor on the inputs.
     as_picture: bool = False  # Reads (time, leads) as a picture of leads × time.
     dtype: DTypeLike = jnp.float32
 
@@ -49,6 +52,7 @@ class Features(nn.Module):
     def __call__(self, x: Array, train: bool = False, axis_name: str | None = None) -> Array:
         if train and self.augmentation:
             x = self.augmentation(x, self.make_rng("dropout"), axis_name)
+        x = x * self.gain
         if self.as_picture:
             x = x.swapaxes(1, 2)[..., None]
         if self.body is not None:
@@ -105,8 +109,9 @@ def feature_network(settings: Settings, spec: InputSpec) -> nn.Module:
             "Use smaller --widths, or --network=conv with more --channels blocks."
         )
     dense_norm = name in ("mlp", "ecg") and bool(settings.batch_norm)
-    augmentation = _augmentation(settings, spec)
-    return Features(body, widths, activation, settings.dropout or 0.0, dense_norm, augmentation, name == "ecg", dtype)
+    augmentation, dropout = _augmentation(settings, spec), settings.dropout or 0.0
+    gain = _BLOB_SCALE if name == "blob" else 1.0
+    return Features(body, widths, activation, dropout, dense_norm, augmentation, gain, name == "ecg", dtype)
 
 
 def _filled(settings: Settings) -> Settings:

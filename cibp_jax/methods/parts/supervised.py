@@ -136,12 +136,13 @@ class Supervised:
         return task + extra, (stats, {"loss": task + extra, "task": task, **terms})
 
     def step(self, state: State, batches: Mapping[str, Batch], step: Step) -> tuple[State, dict[str, Array]]:
-        params = state.model["params"]
-        grads, (stats, terms) = jax.grad(self.loss, has_aux=True)(params, state.model, batches, step)
+        grads, (stats, terms) = jax.grad(self.loss, has_aux=True)(state.model["params"], state.model, batches, step)
+        return self.update(state, grads, stats, step), across_devices(terms, step.axis_name)
+
+    def update(self, state: State, grads: Tree, stats: Tree, step: Step) -> State:
         rate = step.tuning["learning_rate"] * self.decay(step)
-        params, optimizer = descend(self.optimizer, params, grads, state.optimizer, rate, step.axis_name)
-        model = {**state.model, "params": params, "stats": stats}
-        return State(model, optimizer), across_devices(terms, step.axis_name)
+        params, optimizer = descend(self.optimizer, state.model["params"], grads, state.optimizer, rate, step.axis_name)
+        return State({**state.model, "params": params, "stats": stats}, optimizer)
 
     def judge(self, model: Tree, batch: Batch) -> Outputs:
         """`apply`, with each row's task "loss": a function for `Rows.map`."""
