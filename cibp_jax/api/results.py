@@ -81,7 +81,11 @@ def summarise(model: Model) -> list[str]:
 
 
 def _analysed(model: Model) -> bool:
-    if not model.files.metrics_file.is_file() or "comparison" not in (metrics := model.metrics):
+    try:
+        metrics = model.metrics
+    except UserError:  # Missing or damaged, and made again either way.
+        return False
+    if "comparison" not in metrics:
         return False
     files = [
         model.files.arrays_file(name, a) for name, entry in metrics["methods"].items() for a in _ANALYSES if a in entry
@@ -94,10 +98,11 @@ def _analyse(model: Model, dataset: Dataset, folds: list[Fold], methods: dict[st
     from cibp_jax.api.analysis import latents, performance
 
     performances: dict[str, Analysis] = {}
+    benches: dict[int, Any] = {}  # The independent classifiers, fitted once for all methods.
     for name, trained in model.trained.items():
         analyses = {"performance": performance.analyse(trained, dataset, folds)}
         if trained.method.decode is not None:
-            analyses["latents"] = latents.analyse(trained, dataset, folds)
+            analyses["latents"] = latents.analyse(trained, dataset, folds, benches)
         for kind, analysis in analyses.items():
             methods[name][kind] = analysis.metrics
             with replacing(model.files.arrays_file(name, kind)) as draft, open(draft, "wb") as file:

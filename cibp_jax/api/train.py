@@ -1,6 +1,7 @@
 """Trains, or resumes, every run of a job."""
 
 import contextlib
+import os
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -33,7 +34,7 @@ def train(**keywords: Any) -> Model:
     scratch = None if request.job.workdir else tempfile.TemporaryDirectory()
     workdir = Workdir(Path(scratch.name if scratch else request.job.workdir or "").expanduser())
     monitor = Monitor(workdir.path if runtime.is_leader() else None, request.job.quiet)
-    with contextlib.ExitStack() as claims:
+    with runtime.noticing_lost_processes(), contextlib.ExitStack() as claims:
         with runtime.together():
             saved = workdir.existing_config()
             dataset = load_dataset(request.data, workdir.path / "cache")
@@ -45,6 +46,7 @@ def train(**keywords: Any) -> Model:
             if runtime.is_leader():
                 claims.enter_context(workdir.claim(*request.job.share()))
                 _write_config(workdir, config)
+        _require_one_job(request, config, workdir)
         for note in (*dataset.notes, *split_notes(dataset, folds)):
             if note.startswith("Warning: "):
                 monitor.warn(note.removeprefix("Warning: "))
@@ -53,10 +55,11 @@ def train(**keywords: Any) -> Model:
         for task, runs in jobs:
             train_runs(task, runs, workdir, monitor)
         model = Model(workdir, request.settings.network, {task.name: task.method for task, _ in jobs}, scratch)
-        if runtime.is_leader() and request.job.share()[1] == 1:
-            from cibp_jax.api.results import write_results
+        with runtime.together():  # A process that left early would bring down the one that is writing.
+            if runtime.is_leader() and request.job.share()[1] == 1:
+                from cibp_jax.api.results import write_results
 
-            write_results(model, dataset, folds, monitor, analyse=request.job.report)
+                write_results(model, dataset, folds, monitor, analyse=request.job.report)
     return model
 
 
@@ -82,6 +85,14 @@ def plan_jobs(
     if unused := asked.keys() - {setting for entry in entries.values() for setting in entry["grid"]}:
         raise UserError(f"--sweep varies {min(unused)}, which is not used by {' or '.join(names)}.")
     return jobs, entries
+
+
+def _require_one_job(request: Request, config: dict[str, Any], workdir: Workdir) -> None:
+    placing = {f"--{name}": getattr(request.job, name) for name in ("slice", "data_parallel", "wave", "stream")}
+    seen = workdir.path.is_dir() and "config.json" in os.listdir(workdir.path)  # A listing gets past NFS's cache.
+    runtime.require_same(
+        {"their flags": config["asked"], **placing, "their data": config["fingerprint"], "their --workdir": seen}
+    )
 
 
 def _write_config(workdir: Workdir, config: dict[str, Any]) -> None:

@@ -74,6 +74,9 @@ class JobOptions(Options):
         given = [value is not None for value in (self.coordinator, self.num_processes, self.process_id)]
         if any(given) and not all(given):
             raise UserError("--coordinator, --num_processes and --process_id go together: give all three.")
+        host, _, port = (self.coordinator or "").rpartition(":")
+        if self.coordinator is not None and not (host and port.isdecimal() and 0 < int(port) < 2**16):
+            raise UserError(f"--coordinator must be host:port, such as node1:29500, not {self.coordinator!r}.")
         if self.process_id is not None and self.num_processes is not None and self.process_id >= self.num_processes:
             raise UserError(f"--process_id counts from 0, so it must be below --num_processes={self.num_processes}.")
 

@@ -5,32 +5,35 @@ import math
 import jax
 import numpy as np
 
-from cibp_jax.engine.placement import device_groups, on_cpu
+from cibp_jax.engine import runtime
+from cibp_jax.engine.placement import device_groups, host_bytes, on_cpu
 from cibp_jax.engine.plan import Run
 from cibp_jax.engine.task import Task
 from cibp_jax.protocol import Step, Tree
 
 _USABLE_SHARE = 0.7
 _STATE_COPIES = 4  # The state, its update, the best model, and a checkpoint on its way out.
-_MAX_WAVE = 512  # Each run of a wave holds a TensorBoard file open.
+_MAX_WAVE = 512  # More would gain no speed, and would make each checkpoint slow.
 
 
 def wave_size(task: Task, runs: list[Run]) -> int:
-    """The fewest equal waves that fit. Equal waves share one compilation."""
+    """The most runs that may train at once. All processes call this together."""
     if task.options.wave:
         return task.options.wave
     groups = device_groups(task.options.data_parallel)
     if len(runs) <= groups:
         return len(runs)
     free = _USABLE_SHARE * task.device_bytes - (0 if task.streams else task.dataset.inputs.nbytes)
-    fitting = min(groups * max(1, int(free // _run_bytes(task, runs[0]))), _MAX_WAVE)
-    return math.ceil(len(runs) / math.ceil(len(runs) / fitting))
+    state = jax.eval_shape(task.init, jax.random.key(0), task.prepared(runs[0]).context)
+    on_devices = groups * (free // _run_bytes(task, runs[0], state))
+    # A checkpoint passes through one host whole.
+    on_host = _USABLE_SHARE * min(runtime.from_all(host_bytes())) // (_STATE_COPIES * _bytes(state))
+    return max(groups, int(min(on_devices, on_host, _MAX_WAVE)))
 
 
-def _run_bytes(task: Task, run: Run) -> int:
+def _run_bytes(task: Task, run: Run, state: Tree) -> int:
     """An upper estimate, from shapes alone."""
     key, context = jax.random.key(0), task.prepared(run).context
-    state = jax.eval_shape(task.init, key, context)
     rows = {name: size // task.options.data_parallel for name, size in task.method.batches.items()}
     row_bytes = _bytes(task.stored.take(0)) if task.streams else 4
     total = _STATE_COPIES * _bytes(state) + 3 * task.schedule.chunk * sum(rows.values()) * row_bytes

@@ -1,8 +1,10 @@
 """Nested dicts of host arrays, with a JSON record, in Orbax. A checkpoint is whole and verified, or it is not used."""
 
 import dataclasses
+import functools
 import json
 import shutil
+import sys
 import zlib
 from collections.abc import Callable
 from pathlib import Path
@@ -60,12 +62,14 @@ class Checkpoints:
     def newest(self, warn: Callable[[str], None]) -> Saved | None:
         """The newest checkpoint that is whole."""
         for step in self.steps():
+            _hush_abandoned_reads()
             try:
                 return self._read(step)
+            except (MemoryError, PermissionError):  # Not damage, so no reason to train again and write over it.
+                raise
             except Exception as error:  # Damage shows as many kinds of error, from Orbax, TensorStore and json.
-                warn(
-                    f"The checkpoint {self.directory / str(step)} is damaged ({type(error).__name__}), so it is not used."
-                )
+                path = self.directory / str(step)
+                warn(f"The checkpoint {path} is damaged ({type(error).__name__}), so it is not used.")
         return None
 
     def clear(self) -> None:
@@ -89,9 +93,8 @@ class Checkpoints:
                 raise ValueError("An array's checksum differs.")
             return array
 
-        return jax.tree.map(verified, manifest["layout"], is_leaf=lambda node: isinstance(node, list)), manifest[
-            "record"
-        ]
+        arrays = jax.tree.map(verified, manifest["layout"], is_leaf=lambda node: isinstance(node, list))
+        return arrays, manifest["record"]
 
     def _manager(self) -> Any:
         import orbax.checkpoint as ocp
@@ -104,10 +107,23 @@ class Checkpoints:
         return ocp.CheckpointManager(self.directory.resolve(), options=options)
 
     def _remove(self, unwanted: Callable[[str], bool]) -> None:
-        for path in self.directory.glob("*/"):
+        for path in sorted(self.directory.glob("*/"), reverse=True):  # "1.old" goes before "1" takes its name.
             if unwanted(path.name):
                 # Renamed first, so that a kill cannot leave half a checkpoint under a number.
-                shutil.rmtree(path.rename(path.with_name(f"{path.name}.old")) if path.name.isdecimal() else path)
+                doomed = path.rename(path.with_name(f"{path.name}.old")) if path.name.isdecimal() else path
+                shutil.rmtree(doomed, ignore_errors=True)  # After a failed save, Orbax may still be writing there.
+
+
+@functools.cache
+def _hush_abandoned_reads() -> None:
+    """When one read fails Orbax closes its event loop, and each read still under way would print a traceback."""
+    show = sys.unraisablehook
+
+    def hook(failure: Any) -> None:
+        if str(failure.exc_value) != "Event loop is closed":
+            show(failure)
+
+    sys.unraisablehook = hook
 
 
 def _checksum(array: np.ndarray) -> int:

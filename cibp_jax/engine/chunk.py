@@ -27,13 +27,14 @@ class Constants(NamedTuple):
 
 @functools.lru_cache(maxsize=4)
 def compile_chunk(step: Callable, placement: Placement, vectorise: bool) -> Callable:
-    """(states, constants, active, feed, resident, start) -> new states, and each run's mean figures.
+    """(states, constants, active, feed, resident, start, stop=None) -> new states, and each run's mean figures.
 
-    `feed` has the shape (runs, steps, rows): indices into `resident`, or the rows themselves if that is None.
+    `feed` has the shape (runs, steps, rows): indices into `resident`, or the rows themselves if that is None. Steps
+    from number `stop` on have no effect, so that a short chunk needs no compilation of its own.
     """
 
     def one_run(
-        resident: Stored | None, start: Array, state: State, constants: Constants, feed: Tree
+        resident: Stored | None, start: Array, stop: Array | None, state: State, constants: Constants, feed: Tree
     ) -> tuple[State, dict[str, Array]]:
         key = key_for(constants.key, "step")
 
@@ -45,19 +46,20 @@ def compile_chunk(step: Callable, placement: Placement, vectorise: bool) -> Call
             told = Step(
                 number, jax.random.fold_in(key, number), constants.tuning, constants.context, placement.axis_name
             )
-            return step(state, batches, told)
+            new, figures = step(state, batches, told)
+            if stop is not None:
+                new = jax.tree.map(functools.partial(jnp.where, number < stop), new, state)
+            return new, figures
 
-        steps = len(jax.tree.leaves(feed)[0])
-        state, figures = jax.lax.scan(one_step, state, (start + jnp.arange(steps), feed))
-        figures = jax.tree.map(jnp.mean, figures)
+        numbers = start + jnp.arange(len(jax.tree.leaves(feed)[0]))
+        state, figures = jax.lax.scan(one_step, state, (numbers, feed))
+        figures = jax.tree.map(functools.partial(jnp.mean, where=None if stop is None else numbers < stop), figures)
         finite = jnp.stack([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves((state.model, figures["loss"]))])
         return state, {**figures, FINITE: finite.all()}
 
-    def local_runs(
-        states: State, constants: Constants, active: Array, feed: Tree, resident: Stored | None, start: Array
-    ) -> Tree:
+    def local_runs(states: State, constants: Constants, active: Array, feed: Tree, shared: Tree) -> Tree:
         # Jitted so that it is traced once, although its output shapes are needed first.
-        train = functools.partial(jax.jit(one_run), resident, start)
+        train = functools.partial(jax.jit(one_run), *shared)
         if vectorise:
             return jax.vmap(train)(states, constants, feed)
 
@@ -68,10 +70,22 @@ def compile_chunk(step: Callable, placement: Placement, vectorise: bool) -> Call
 
         return jax.lax.map(if_active, (active, states, constants, feed))
 
-    specs = (BY_RUN, BY_RUN, BY_RUN, BY_RUN_AND_ROW, EVERYWHERE, EVERYWHERE)
+    specs = (BY_RUN, BY_RUN, BY_RUN, BY_RUN_AND_ROW, EVERYWHERE)
     # With check_vma=False, a step's pmean of its gradients is right, exactly as under jax.pmap.
     sharded = jax.shard_map(local_runs, mesh=placement.mesh, in_specs=specs, out_specs=BY_RUN, check_vma=False)
-    return jax.jit(sharded, donate_argnums=0)
+
+    def train_chunk(
+        states: State,
+        constants: Constants,
+        active: Array,
+        feed: Tree,
+        resident: Stored | None,
+        start: Array,
+        stop: Array | None = None,
+    ) -> Tree:
+        return sharded(states, constants, active, feed, (resident, start, stop))
+
+    return jax.jit(train_chunk, donate_argnums=0)
 
 
 def chunk_program(method: Method, placement: Placement) -> Callable:

@@ -35,7 +35,7 @@ class Feed:
 
     def chunk(self, start: int) -> Tree:
         fed = self._coming.pop(start) if start in self._coming else self._begin(start)
-        following = start + self._task.schedule.chunk
+        following = self._task.schedule.end(start)
         if following < self._task.schedule.total:
             self._coming[following] = self._begin(following)
         return fed.result()

@@ -2,8 +2,10 @@
 
 import contextlib
 import itertools
+import math
 import signal
 import time
+from collections.abc import Callable
 
 from cibp_jax.engine import runtime
 from cibp_jax.engine.capacity import wave_size
@@ -19,62 +21,81 @@ from cibp_jax.errors import Interrupted
 
 def train_runs(task: Task, runs: list[Run], workdir: Workdir, monitor: Monitor) -> None:
     """Trains this job's slice of `runs`, in waves, from wherever the workdir has got to."""
-    for part in _parts(task, runs, workdir):
-        if not all(runtime.from_all(part.final.newest(monitor.warn) is not None)):
-            _train_part(task, [runs[index] for index in part.runs], part, monitor)
+    _ = task.streams  # All processes settle this together, so not inside a step that can fail in only one.
+    parts = _parts(task, runs, workdir)
+    sizes = {len(part.runs) for part in parts}
+    for part in parts:
+        with runtime.together():
+            finished = runtime.is_leader() and part.final.newest(monitor.warn) is not None
+        if not runtime.from_all(finished)[0]:
+            # Waves differ by at most one run, and an idle slot costs less than a compilation.
+            width = len(part.runs) + (len(part.runs) + 1 in sizes)
+            _train_part(task, [runs[index] for index in part.runs], width, part, monitor)
+        if runtime.is_leader():
+            part.progress.clear()
 
 
 def _parts(task: Task, runs: list[Run], workdir: Workdir) -> list[Part]:
-    """Runs that began together stay together. The others are grouped to suit this machine."""
+    """Runs that began together stay together. The others are grouped, in the fewest waves that fit this machine."""
     index, count = task.options.share()
-    mine = range(len(runs) * index // count, len(runs) * (index + 1) // count)
-    with runtime.together():  # No process may save before all have looked.
-        begun = workdir.parts(task.name)
-    taken = {run for part in begun for run in part.runs}
-    parts = [part for part in begun if part.runs[0] in mine]
+    mine = _share(range(len(runs)), index, count)
+    found = runtime.from_all([[part.runs.start, part.runs.stop] for part in workdir.parts(task.name)])[0]
+    begun = [range(*bounds) for bounds in found]
+    waves, taken = [wave for wave in begun if wave[0] in mine], set(itertools.chain(*begun))
     for is_taken, group in itertools.groupby(mine, taken.__contains__):
         if not is_taken:
             free = list(group)
-            size = wave_size(task, [runs[run] for run in free])
-            parts += [workdir.part(task.name, range(a, min(a + size, free[-1] + 1))) for a in free[::size]]
-    return parts
+            needed = math.ceil(len(free) / wave_size(task, [runs[run] for run in free]))
+            waves += [_share(range(free[0], free[-1] + 1), wave, needed) for wave in range(needed)]
+    return [workdir.part(task.name, wave) for wave in waves]
 
 
-def _train_part(task: Task, runs: list[Run], part: Part, monitor: Monitor) -> None:
+def _share(whole: range, index: int, count: int) -> range:
+    return whole[len(whole) * index // count : len(whole) * (index + 1) // count]
+
+
+def _train_part(task: Task, runs: list[Run], width: int, part: Part, monitor: Monitor) -> None:
     total = task.schedule.total
     title = (
         f"{task.name}, run {part.runs[0]}" if len(runs) == 1 else f"{task.name}, runs {part.runs[0]}-{part.runs[-1]}"
     )
     with runtime.together():
-        wave = Wave(task, runs, part.progress.newest(monitor.warn))
+        wave = Wave(task, runs, part.progress.newest(monitor.warn), width)
+    runtime.require_same({f"the newest checkpoint that they can read in {part.directory}": wave.step})
     monitor.say(f"{title}: " + (f"resuming from step {wave.step}." if wave.step else f"training up to {total} steps."))
     with contextlib.closing(wave), stop_requests() as requests, monitor.bar(title, total) as show:
         saved_at = time.monotonic()
         while wave.training:
-            for run in wave.advance():
-                monitor.warn(f"{task.name} {run} went non-finite by step {wave.step} and was stopped.")
-            if wave.validation_due and (validated := wave.training):
-                wave.validate()
-                monitor.validated(task.name, wave.step, total, validated)
+            _train_chunk(wave, monitor)
             show(wave.step)
             # Clocks and signals differ between processes, and all must act alike.
             votes = runtime.from_all([requests[:1], time.monotonic() - saved_at >= task.options.checkpoint_seconds])
             stop = [number for numbers, _ in votes for number in numbers]
             if stop or (votes[0][1] and wave.training):
-                _save(part.progress, wave.step, wave.snapshot())
+                _save(part.progress, wave.step, wave.snapshot)
                 saved_at = time.monotonic()
             if stop:
                 message = f"{signal.Signals(stop[0]).name}: saved at step {wave.step}. The same command resumes."
                 raise Interrupted(message, stop[0])
-        _save(part.final, wave.step, wave.finish())
-        with runtime.together():
-            if runtime.is_leader():
-                part.progress.clear()
-        if stop := [number for numbers in runtime.from_all(requests[:1]) for number in numbers]:
-            raise Interrupted(f"{signal.Signals(stop[0]).name}: {title} saved. The same command resumes.", stop[0])
+        _save(part.final, wave.step, wave.finish)
+    # Looked at once the handlers are gone, so that no signal can fall between.
+    if stop := [number for numbers in runtime.from_all(requests[:1]) for number in numbers]:
+        raise Interrupted(f"{signal.Signals(stop[0]).name}: {title} saved. The same command resumes.", stop[0])
 
 
-def _save(checkpoints: Checkpoints, step: int, saved: Saved) -> None:
+def _train_chunk(wave: Wave, monitor: Monitor) -> None:
+    task, began = wave.task, wave.training
+    wave.advance()
+    if wave.validation_due and (validated := wave.training):
+        wave.validate()
+        monitor.validated(task.name, wave.step, task.schedule.total, validated)
+    for run in began:
+        if run.status == "diverged":
+            monitor.warn(f"{task.name} {run} went non-finite by step {wave.step} and was stopped.")
+
+
+def _save(checkpoints: Checkpoints, step: int, gather: Callable[[], Saved]) -> None:
     with runtime.together():
+        saved = gather()
         if runtime.is_leader():
             checkpoints.save(step, *saved)

@@ -3,10 +3,10 @@
 import bisect
 import contextlib
 import statistics
+import struct
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
@@ -24,7 +24,7 @@ class Monitor:
         self._console = Console(stderr=True, quiet=quiet or directory is None, markup=False, highlight=False)
         self._last_line = 0.0
         self._status = ""
-        self._writers: dict[Path, tuple[Any, int]] = {}  # With the last step written.
+        self._written: dict[Path, int] = {}  # The last step in each TensorBoard folder.
 
     def say(self, message: str) -> None:
         self._log(message)
@@ -45,10 +45,7 @@ class Monitor:
         hidden = not self._console.is_terminal
         with Progress(*columns, TextColumn("{task.description}"), console=self._console, disable=hidden) as progress:
             task = progress.add_task(self._status, total=total)
-            try:
-                yield lambda step: progress.update(task, completed=step, description=self._status)
-            finally:
-                self._close_writers()
+            yield lambda step: progress.update(task, completed=step, description=self._status)
 
     def validated(self, method: str, step: int, total: int, runs: list[Run]) -> None:
         if self._directory is None:
@@ -76,23 +73,25 @@ class Monitor:
     def _write_scalars(self, directory: Path, run: Run) -> None:
         """A resumed run rewrites its file from its history, so that no step is shown twice."""
         from tensorboardX.proto.event_pb2 import Event
-        from tensorboardX.record_writer import RecordWriter
         from tensorboardX.summary import scalar
 
+        since = self._written.pop(directory, 0)  # If this write fails, the next one starts the file again.
+        points = sorted(
+            (step, name, value)
+            for name, series in run.history.items()
+            for step, value in series[bisect.bisect(series, since, key=lambda point: point[0]) :]
+        )
+        events = [] if since else [Event(wall_time=time.time(), file_version="brain.Event:2")]
+        events += [Event(wall_time=time.time(), step=step, summary=scalar(name, value)) for step, name, value in points]
         with contextlib.suppress(OSError):
-            if directory not in self._writers:
-                directory.mkdir(parents=True, exist_ok=True)
-                self._writers[directory] = RecordWriter(str(directory / "events.out.tfevents.cibp")), 0
-            writer, since = self._writers[directory]
-            for name, series in run.history.items():
-                for step, value in series[bisect.bisect(series, since, key=lambda point: point[0]) :]:
-                    writer.write(
-                        Event(wall_time=time.time(), step=step, summary=scalar(name, value)).SerializeToString()
-                    )
-            writer.flush()
-            self._writers[directory] = writer, run.steps
+            directory.mkdir(parents=True, exist_ok=True)
+            with open(directory / "events.out.tfevents.cibp", "ab" if since else "wb") as file:
+                file.writelines(_framed(event.SerializeToString()) for event in events)
+            self._written[directory] = run.steps
 
-    def _close_writers(self) -> None:
-        while self._writers:
-            with contextlib.suppress(OSError):
-                self._writers.popitem()[1][0].close()
+
+def _framed(event: bytes) -> bytes:
+    """A TFRecord. tensorboardX's own writers cannot append, and a file held open for each run would exhaust a limit."""
+    from tensorboardX.record_writer import masked_crc32c
+
+    return b"".join(part + struct.pack("<I", masked_crc32c(part)) for part in (struct.pack("<Q", len(event)), event))

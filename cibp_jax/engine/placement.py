@@ -1,7 +1,9 @@
 """Where runs and batches lie: a mesh of runs × batch, filled with runs first, since they need no communication."""
 
+import contextlib
 import dataclasses
 from collections.abc import Callable
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -17,6 +19,8 @@ RUNS, BATCH = "runs", "batch"
 BY_RUN = P(RUNS)
 BY_RUN_AND_ROW = P(RUNS, None, BATCH)  # (runs, steps, rows, …)
 EVERYWHERE = P()
+_CGROUPS, _OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
+_MEMORY_LIMIT_FILES = {"": "memory.max", "memory": "memory.limit_in_bytes"}  # In cgroups v2 and v1.
 
 
 def device_groups(data_parallel: int) -> int:
@@ -27,10 +31,23 @@ def device_groups(data_parallel: int) -> int:
     return count // data_parallel
 
 
+def host_bytes() -> int:
+    """The machine's memory, or the share of it that Slurm or a container allows this process."""
+    limits = [psutil.virtual_memory().total]
+    for line in _OWN_CGROUPS.read_text().splitlines() if _OWN_CGROUPS.exists() else ():
+        _, controller, name = line.split(":", 2)
+        if controller in _MEMORY_LIMIT_FILES:
+            for group in (Path(name), *Path(name).parents):
+                file = _CGROUPS / controller / group.relative_to("/") / _MEMORY_LIMIT_FILES[controller]
+                with contextlib.suppress(OSError, ValueError):  # No limit at this level.
+                    limits.append(int(file.read_text()))
+    return min(limits)
+
+
 def device_bytes() -> int:
     """One device's memory. A CPU's devices share the host's."""
     stats = jax.local_devices()[0].memory_stats()
-    return stats["bytes_limit"] if stats else psutil.virtual_memory().total // jax.local_device_count()
+    return stats["bytes_limit"] if stats else host_bytes() // jax.local_device_count()
 
 
 def on_cpu() -> bool:

@@ -38,7 +38,17 @@ class Run:
 class Schedule(NamedTuple):
     total: int
     validate_every: int
-    chunk: int  # Divides both.
+    chunk: int
+
+    @property
+    def ragged(self) -> bool:
+        """Whether some chunks must stop short."""
+        return bool(self.total % self.chunk or self.validate_every % self.chunk)
+
+    def end(self, start: int) -> int:
+        """Where the chunk that begins at `start` stops: never past a validation, or past the last step."""
+        end = min(start + self.chunk, (start // self.validate_every + 1) * self.validate_every)
+        return self.total if start < self.total < end else end
 
 
 def plan_runs(seeds: range, folds: int, grid: Mapping[str, Sequence[float]]) -> list[Run]:
@@ -53,15 +63,16 @@ def plan_runs(seeds: range, folds: int, grid: Mapping[str, Sequence[float]]) -> 
 
 
 def plan_schedule(method: Method, problem: Problem) -> Schedule:
-    """Chunks are all one length, so that one compilation serves. Validation moves to the nearest such boundary."""
+    """Chunks have one length, so that one compilation serves. Validation moves to a nearby divisor of the total."""
     total, wanted = method.settings.total_steps, method.settings.validate_every
     assert wanted is not None, "A method must give validate_every a default."
     every = min(_divisors(total), key=lambda divisor: abs(math.log(divisor / wanted)))
     if not wanted / 3 <= every <= wanted * 3 and wanted < total:
-        # A prime number of steps, say. Single steps can end anywhere.
-        return Schedule(total, wanted, 1)
+        every = wanted  # A prime number of steps, say.
     longest = max(1, _CHUNK_VALUES // (sum(method.batches.values()) * math.prod(problem.spec.shape)))
-    return Schedule(total, every, max(divisor for divisor in _divisors(every) if divisor <= longest))
+    dividing = max(divisor for divisor in _divisors(every) if divisor <= longest)
+    ragged = math.ceil(every / math.ceil(every / longest))
+    return Schedule(total, every, dividing if 4 * dividing >= ragged else ragged)
 
 
 def choose(runs: Sequence[Run]) -> list[Run]:

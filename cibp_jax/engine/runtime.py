@@ -1,13 +1,16 @@
 """The process: its devices, its compilation cache, and the other processes of the job."""
 
 import contextlib
+import itertools
 import json
 import os
+import re
 from collections.abc import Iterator
 from typing import Any
 
 import jax
 import numpy as np
+from jax._src.distributed import global_state  # JAX has no public barrier on the host. Orbax uses this one too.
 from jax.experimental import multihost_utils
 
 from cibp_jax.config.job import JobOptions
@@ -15,6 +18,10 @@ from cibp_jax.config.paths import cache_root
 from cibp_jax.errors import UserError
 
 _HEARTBEAT_SECONDS = 15
+_SHUTDOWN_SECONDS = 15
+_LONGEST_WAIT_MS = 7 * 24 * 3600 * 1000
+_LOST = re.compile("Gloo|NCCL|UNAVAILABLE|Barrier failed")
+_MEETINGS = itertools.count()
 _MAX_CPU_DEVICES = 8
 
 
@@ -33,6 +40,10 @@ def start(options: JobOptions) -> None:
     if options.coordinator is None and cluster == "none":
         _one_cpu_device_per_core()
     elif not jax.distributed.is_initialized():
+        if not options.workdir:
+            raise UserError("A job of several processes needs a workdir, on a disk that all of them share.")
+        if options.coordinator is None and cluster == "slurm" and "SLURM_STEP_NODELIST" not in os.environ:
+            raise UserError("--cluster=slurm works only under srun.")
         jax.config.update("jax_enable_preemption_service", False)  # It would swallow SIGTERM.
         jax.distributed.initialize(
             options.coordinator,
@@ -41,8 +52,9 @@ def start(options: JobOptions) -> None:
             cluster_detection_method="deactivate" if options.coordinator else "slurm" if cluster == "slurm" else None,
             coordinator_bind_address=options.coordinator,
             heartbeat_timeout_seconds=_HEARTBEAT_SECONDS,
-            shutdown_timeout_seconds=_HEARTBEAT_SECONDS,
+            shutdown_timeout_seconds=_SHUTDOWN_SECONDS,
         )
+        from_all(None)  # Connects the devices while the processes are in step: that waits only 30 s for a straggler.
 
 
 def is_leader() -> bool:
@@ -61,16 +73,49 @@ def from_all(value: Any) -> list[Any]:
     return [json.loads(row.tobytes()) for row in texts]
 
 
+def require_same(values: dict[str, Any]) -> None:
+    """Processes that differ would hang, or quietly mix two jobs. All must call this together."""
+    first, *others = from_all(values)
+    for index, other in enumerate(others, 1):
+        for name, ours, theirs in zip(first, first.values(), other.values(), strict=True):
+            if ours != theirs:
+                raise UserError(
+                    f"Processes 0 and {index} differ in {name}. All processes of a job need the same flags and data, "
+                    "and one --workdir on a disk that they share. For separate jobs in one srun, give --cluster=none."
+                )
+
+
 @contextlib.contextmanager
 def together() -> Iterator[None]:
-    """Waits for all processes at the end of the block. A `UserError` in one is raised in all."""
+    """Waits for all processes at the end of the block. A mistake or a failing disk in one is raised in all."""
     try:
         yield
-    except UserError as error:
-        from_all(str(error))
+    except (UserError, OSError) as error:
+        _meet(str(error))
         raise
-    if messages := [message for message in from_all(None) if message]:
+    if messages := [message for message in _meet(None) if message]:
         raise UserError(messages[0])
+
+
+@contextlib.contextmanager
+def noticing_lost_processes() -> Iterator[None]:
+    """A process that dies shows in the others as a failed connection, at whatever they were doing."""
+    try:
+        yield
+    except (RuntimeError, ValueError) as error:
+        if jax.distributed.is_initialized() and _LOST.search(str(error)) and not isinstance(error, UserError):
+            raise UserError(
+                "Lost touch with another process of this job. Its checkpoints are whole: "
+                f"the same command resumes. ({str(error).splitlines()[0][:200]})"
+            ) from error
+        raise
+
+
+def _meet(value: Any) -> list[Any]:
+    """`from_all`, after a wait that may take hours. A collective would time out, and keep accelerators spinning."""
+    if jax.process_count() > 1 and (client := global_state.client):
+        client.wait_at_barrier(f"cibp_jax_{next(_MEETINGS)}", _LONGEST_WAIT_MS)
+    return from_all(value)
 
 
 def _one_cpu_device_per_core() -> None:

@@ -19,15 +19,18 @@ from cibp_jax.protocol import Tree
 
 
 class Wave:
-    """`saved` is what `snapshot` gave, on any number of devices."""
+    """`saved` is what `snapshot` gave, on any number of devices. `width` pads the wave to a larger one's shape."""
 
-    def __init__(self, task: Task, runs: list[Run], saved: tuple[Tree, dict[str, Any]] | None = None) -> None:
+    def __init__(
+        self, task: Task, runs: list[Run], saved: tuple[Tree, dict[str, Any]] | None = None, width: int = 0
+    ) -> None:
         self.task, self.runs, self.step = task, runs, 0
-        self._placement = placement = Placement.of(len(runs), task.options.data_parallel)
+        self._placement = placement = Placement.of(max(len(runs), width), task.options.data_parallel)
         constants = [self._constants(run) for run in runs]
         self._run_constants = placement.stack(constants)
         if saved is None:
-            states = [task.init(key_for(each.key, "init"), each.context) for each in constants]
+            # Each goes to the host at once, since one device could not hold the runs of all.
+            states = [jax.device_get(task.init(key_for(each.key, "init"), each.context)) for each in constants]
             kept = [state.model for state in states]
         else:
             arrays, record = saved
@@ -52,12 +55,14 @@ class Wave:
         """Trains one chunk. Returns the runs that went non-finite in it."""
         active = self._mask([run.status == "training" for run in self.runs])
         feed = self._feed.chunk(self.step)
+        end = self.task.schedule.end(self.step)
+        bounds = np.int32(self.step), np.int32(end) if self.task.schedule.ragged else None
         self._states, figures = self._program(
-            self._states, self._run_constants, active, feed, self._feed.resident, np.int32(self.step)
+            self._states, self._run_constants, active, feed, self._feed.resident, *bounds
         )
         self._figures = self._placement.get(figures)
         finite = self._figures.pop(FINITE)
-        self.step += self.task.schedule.chunk
+        self.step = end
         diverged = []
         for slot, run in enumerate(self.runs):
             if run.status == "training":

@@ -1,0 +1,112 @@
+"""What every method must do, so that the engine may place its runs as it likes."""
+
+import contextlib
+import dataclasses
+from types import SimpleNamespace
+
+import jax
+import numpy as np
+import pytest
+
+from cibp_jax.api import record
+from cibp_jax.api.request import Request
+from cibp_jax.api.train import plan_jobs
+from cibp_jax.data.load import load_dataset
+from cibp_jax.data.scaling import describe_problem
+from cibp_jax.data.splits import make_folds
+from cibp_jax.engine import chunk, runtime
+from cibp_jax.engine.checkpoint import Checkpoints
+from cibp_jax.engine.sampling import draw_chunk, key_for, make_pool, run_key, stack_pools
+from cibp_jax.engine.wave import Wave, unstack
+from cibp_jax.methods import method_names
+from cibp_jax.protocol import Step
+from tests.engine import tiny
+
+STEPS = 3
+CASES = {name: {"method": name} for name in method_names()}
+CASES["batch norm, dropout and shifts"] = {
+    "method": "cfnet",
+    "network": "conv",
+    "channels": 2,
+    "batch_norm": True,
+    "dropout": 0.2,
+    "shift": 1,
+}
+
+
+@pytest.fixture(scope="module", params=CASES)
+def job(request, quick_compilation):
+    """A sweep, and its last run trained alone on one device."""
+    table = tiny.table()
+    beats = np.random.default_rng(1).normal(size=(len(table), 8, 2)) + table[["x0", "x1"]].to_numpy()[:, None]
+    keywords = {**tiny.JOB, "table": table, "inputs": beats.astype(np.float32), "network": "mlp", "units": 4}
+    keywords |= {"steps": STEPS, "validate_every": STEPS, "batch_size": 16, "seeds": 2}
+    asked = Request.of({**keywords, "sweep": "learning_rate=0.01,0.003", **CASES[request.param]})
+    runtime.start(asked.job)
+    dataset = load_dataset(asked.data)
+    folds = make_folds(dataset, None, 0)
+    config = record.new_config(asked, dataset, describe_problem(dataset, folds[0].train))
+    ((task, runs),), _ = plan_jobs(asked, dataset, folds, config)
+    runs = [runs[0], runs[-2], runs[-1]]
+    return SimpleNamespace(task=task, runs=runs, alone=last_run(task, runs[-1:], data_parallel=1))
+
+
+def last_run(task, runs, data_parallel):
+    task.options = dataclasses.replace(task.options, data_parallel=data_parallel)
+    with contextlib.closing(Wave(task, [dataclasses.replace(run, history={}) for run in runs])) as wave:
+        wave.advance()
+        wave.validate()
+        snapshot, run = wave.snapshot(), wave.runs[-1]
+        delivered = unstack(wave.finish()[0], len(runs))[-1]["model"]
+    assert run.status == "done"
+    return SimpleNamespace(
+        snapshot=snapshot,
+        optimizer=jax.tree.leaves(unstack(jax.device_get(wave._states.optimizer), len(runs))[-1]),
+        history=run.history,
+        judged=task.method.validate(delivered, task.held(run), task.tuning(run)),
+    )
+
+
+def assert_same_gradients(optimizer, expected):
+    """Adam's steps hide a gradient's scale, but its moments are running means of the gradients themselves."""
+    largest = max(np.abs(leaf).max() for leaf in expected if leaf.ndim)
+    assert largest > 1e-4
+    tiny.assert_close(optimizer, expected, rtol=2e-3, atol=2e-5 * largest)
+
+
+def test_a_run_in_a_vmapped_sweep_split_over_four_devices_equals_it_alone_on_one(job, monkeypatch):
+    """The sweep takes the accelerators' path, and the run alone took the CPU's."""
+    monkeypatch.setattr(chunk, "on_cpu", lambda: False)
+    found = last_run(job.task, job.runs, data_parallel=4)
+    assert_same_gradients(found.optimizer, job.alone.optimizer)
+    tiny.assert_close((found.history, found.judged), (job.alone.history, job.alone.judged), rtol=2e-3, atol=2e-4)
+
+
+def test_the_same_step_runs_under_pmap(job):
+    task, run = job.task, job.runs[-1]
+    key, prepared, train = run_key(run.seed, run.fold), task.prepared(run), task.folds[0].train
+    sizes = task.method.batches
+    pools = {name: stack_pools([make_pool(train, prepared.weights.get(name), run.seed, len(train))]) for name in sizes}
+    drawn = jax.device_get(draw_chunk(key[None], pools, 0, STEPS, tuple(sizes.items())))
+
+    def step(state, batches, number):
+        told = Step(number, jax.random.fold_in(key_for(key, "step"), number), task.tuning(run), context, "batch")
+        return task.method.step(state, batches, told)[0]
+
+    context = jax.device_put(prepared.context)
+    mapped = jax.pmap(step, "batch", in_axes=(0, 0, None))
+    states = jax.tree.map(lambda leaf: np.stack([leaf] * 4), task.init(key_for(key, "init"), prepared.context))
+    for number in range(STEPS):
+        rows = {name: task.stored.take(drawn[name][0, number].reshape(4, -1)) for name in sizes}
+        batches = {name: task.rows(run).scaling.batch(stored) for name, stored in rows.items()}
+        states = jax.device_get(mapped(states, batches, np.int32(number)))
+    first, *_, last = unstack(states, 4)
+    tiny.assert_identical(first, last)
+    assert_same_gradients(jax.tree.leaves(last.optimizer), job.alone.optimizer)
+
+
+def test_its_state_comes_back_from_a_checkpoint(job, tmp_path):
+    checkpoints = Checkpoints(tmp_path)
+    checkpoints.save(STEPS, *job.alone.snapshot)
+    with contextlib.closing(Wave(job.task, job.runs[-1:], checkpoints.newest(pytest.fail))) as wave:
+        tiny.assert_identical(wave.snapshot()[0], job.alone.snapshot[0])
