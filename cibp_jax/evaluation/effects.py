@@ -67,7 +67,7 @@ def overlap(confounder: Variable, label: Variable) -> dict[str, Any]:
     largest = sorted(parts, key=lambda name: -len(parts[name]))[:_MOST_CURVES]
     confounder = pool_rare(confounder)
     if confounder.levels is None:
-        edges = np.histogram_bin_edges(confounder.values, _HISTOGRAM_BINS)
+        edges = np.histogram_bin_edges(confounder.values, min(_HISTOGRAM_BINS, 1 + int(np.sqrt(len(label.values)))))
         axis: dict[str, Any] = {"edges": edges}
     else:
         edges, axis = np.arange(len(confounder.levels) + 1) - 0.5, {"levels": confounder.levels}

@@ -144,7 +144,7 @@ def _picture_saliency(saliency: np.ndarray, weighted: np.ndarray, background: np
 
 def _volume_saliency(saliency: np.ndarray, background: np.ndarray) -> Any:
     figure, panels = new_figure(3, 1, size=(7, 4.6))
-    peak = saliency.max() or 1
+    peak = np.quantile(saliency, 0.995) or saliency.max() or 1  # A few bright voxels would hide the rest.
     for axis, axes in enumerate(panels):
         cuts = np.linspace(0, saliency.shape[axis], _SLICES + 2)[1:-1].astype(int)
         grey, heat = (np.hstack([volume.take(cut, axis).T for cut in cuts]) for volume in (background, saliency))
@@ -153,5 +153,5 @@ def _volume_saliency(saliency: np.ndarray, background: np.ndarray) -> Any:
         image = axes.imshow(100 * heat, alpha=np.clip(1.5 * heat / peak, 0, 1), **style)
         axes.set_xticks((np.arange(_SLICES) + 0.5) * grey.shape[1] / _SLICES, [str(cut) for cut in cuts])
         axes.set(xlabel=f"Slice along axis {axis + 1}", yticks=[])
-    figure.colorbar(image, ax=panels, label="Saliency (%)", shrink=0.7)
+    figure.colorbar(image, ax=panels, label="Saliency (%)", shrink=0.7, extend="max")
     return figure

@@ -121,11 +121,12 @@ def _summary_blocks(metrics: Results) -> list[Block]:
     headline, audit = first["performance"]["headline"], _first_test(first)["audit"]
     columns = _main_columns(headline, _first_test(first)["median"])
     rows = [
-        [name, test, f"{kind} of {len(result['seeds'])}", *(dig(result[kind], *keys) for _, keys in columns)]
+        [name, test, f"{kind} of {seeds}" if seeds > 1 else "one", *(dig(result[kind], *keys) for _, keys in columns)]
         for test in first["performance"]["tests"]
         for name, method in methods.items()
         for result in [method["performance"]["tests"][test]]
-        for kind in (("median", "worst") if len(result["seeds"]) > 1 else ("median",))
+        for seeds in [len(result["seeds"])]
+        for kind in ("median", "worst")[:seeds]
     ]
     blocks.append(Table("Held-out results.", ["Method", "Rows", "Seed", *(title for title, _ in columns)], rows))
     if audit["confounders"]:
@@ -260,10 +261,13 @@ def _data_blocks(metrics: Results) -> list[Block]:
     rows = [[index, *(fold.get(part) for part in parts)] for index, fold in enumerate(data["folds"])]
     blocks.append(Table("Rows in each part of the split.", ["Fold", *parts], rows))
     keys = dict.fromkeys(key for m in methods.values() for key, value in m["settings"].items() if value is not None)
-    rows = [
-        [key, *("" if (value := m["settings"].get(key)) is None else str(value) for m in methods.values())]
-        for key in keys
-    ]
+    rows = [[key, *(_setting_cell(method, key) for method in methods.values())] for key in keys]
     blocks.append(Table("Settings.", ["Setting", *methods], rows, folded=True))
     audits = [_first_test(method)["audit"] for method in _analysed(metrics).values()]
     return [*blocks, *(audit_report.method_text(audit) for audit in audits[:1] if audit["confounders"])]
+
+
+def _setting_cell(method: Results, key: str) -> str:
+    if swept := dict.fromkeys(f"{run['setting'][key]:g}" for run in method["runs"] if key in run["setting"]):
+        return ", ".join(swept)
+    return "" if (value := method["settings"].get(key)) is None else str(value)
