@@ -144,7 +144,7 @@ def _data_panels(job: Job) -> list[Block]:
     for panel, column, symbol in (("b", "sigma", "σ"), ("c", "c", "c")):
         figure, (axes,) = new_figure(size=(4.4, 2.4))
         handles = [
-            axes.hist(dataset.table[column][members], 20, (1, 6), color=colour(index), alpha=0.6)[2]
+            axes.hist(dataset.table[column][members], bins=20, range=(1, 6), color=colour(index), alpha=0.6)[2]
             for index, members in enumerate(groups.values())
         ]
         axes.set(xlabel=symbol, ylabel="Training images")
