@@ -4,7 +4,6 @@ Such a factor splits the rows into two clumps along some direction, with few row
 search blind to how large the factor is; what is left to look for is the empty valley.
 """
 
-import itertools
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +12,7 @@ _COMPONENTS = (8, 32, 128)  # A few components find a large factor surely; a sma
 _ROWS_PER_COMPONENT = 12
 _STARTS = 48
 _ITERATIONS = 16
+_ROUNDS = 3
 _SMALLEST_SHARE = 0.04
 _FULLEST_VALLEY = 0.12  # See `_valley`. A Gaussian scores 0.5; two clumps six standard deviations apart, 0.07.
 _LEAST_NEWS = 0.15  # The share of a split's entropy that neither the label nor the earlier splits may explain.
@@ -89,13 +89,25 @@ def _find_splits(
     searched = (rng.random(groups.max() + 1) < 0.5)[groups]
     if not white.rows.size or searched.all() or not searched.any():
         return np.zeros((len(groups), 0), bool)
-    starts = ((size, _first_guesses(white, size, rng)) for size in _sizes(white))
-    splits = np.concatenate([_settle(white.rows[:, :size], guesses, searched) for size, guesses in starts], axis=1)
-    first = _choose(white, splits, classes, count)
-    # Two splits that each join several levels give away the single levels.
-    if pairs := [(a == i) & (b == j) for a, b in itertools.combinations(first.T, 2) for i in (0, 1) for j in (0, 1)]:
-        splits = np.concatenate([splits, _settle(white.rows, np.stack(pairs, axis=1), searched)], axis=1)
-    return _choose(white, splits, classes, count)
+    hopeful, clean = np.zeros((len(groups), 0), bool), []
+    for size in _sizes(white):  # A split that is rough among few components may be clean among more.
+        guesses = np.column_stack([_first_guesses(white, size, rng), hopeful])
+        settled, valley = _settle(white.rows[:, :size], guesses, searched)
+        hopeful = settled[:, np.argsort(valley)[:_STARTS]]
+        clean.append(settled[:, valley < _FULLEST_VALLEY])
+    splits = np.column_stack(clean)
+    chosen = _choose(white, splits, classes, count)
+    sides = np.column_stack([white.rows[:, : _COMPONENTS[0]] > 0, chosen])
+    for _ in range(_ROUNDS if chosen.size else 0):
+        # Further levels of a factor are easier to see among the rows that the known ones leave.
+        left = np.column_stack([~chosen.any(1), chosen, ~chosen])
+        guesses = (left[:, :, None] & np.column_stack([sides, ~sides])[:, None]).reshape(len(left), -1)
+        settled, valley = _settle(white.rows, guesses, searched)
+        splits = np.column_stack([splits, settled[:, valley < _FULLEST_VALLEY]])
+        before, chosen = chosen, _choose(white, splits, classes, count)
+        if np.array_equal(before, chosen):
+            break
+    return chosen
 
 
 def _exclusive_sets(splits: np.ndarray) -> list[list[int]]:
@@ -130,22 +142,36 @@ def _first_guesses(white: Whitened, size: int, rng: np.random.Generator) -> np.n
     """A local artefact shows in single input values, a global one in single components, and others in neither."""
     loadings = white.axes[:, :size] * white.spread[:size]
     values = np.unique(rng.choice(len(loadings), 2 * max(size, _STARTS), p=white.promise / white.promise.sum()))
-    lines = np.concatenate([np.eye(size)[:_STARTS], loadings[values], rng.standard_normal((_STARTS, size))])
-    lines /= np.linalg.norm(lines, axis=1, keepdims=True) + 1e-30
-    return white.rows[:, :size] @ lines.T.astype(np.float32) > rng.choice([-0.7, 0, 0, 0.7], len(lines))
+    rows = white.rows[:, :size]
+    lines = np.column_stack([np.eye(size)[:, :_STARTS], loadings[values].T, _least_gaussian(rows, rng)])
+    return rows @ _unit(lines) > rng.choice([-0.7, 0, 0, 0.7], lines.shape[1])
 
 
-def _settle(rows: np.ndarray, guesses: np.ndarray, searched: np.ndarray) -> np.ndarray:
-    """Two-means along a line, from each guess at once. Returns the clean splits, as (rows, splits) booleans."""
+def _least_gaussian(rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """FastICA's one-unit iterations from random lines: half seek skewness, for rare factors, and half flatness."""
+    skewed, flat = rng.standard_normal((2, rows.shape[1], _STARTS))
+    for _ in range(_ITERATIONS):
+        skewed = rows.T @ (rows @ _unit(skewed)).clip(-3, 3) ** 2
+        squashed = np.tanh(rows @ _unit(flat))
+        flat = rows.T @ squashed - (1 - squashed**2).sum(0) * _unit(flat)
+    return np.column_stack([skewed, flat])
+
+
+def _unit(lines: np.ndarray) -> np.ndarray:
+    return (lines / (np.linalg.norm(lines, axis=0) + 1e-30)).astype(np.float32)
+
+
+def _settle(rows: np.ndarray, guesses: np.ndarray, searched: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Two-means along a line, from each guess at once. Returns (rows, splits) booleans, and their held-out valleys."""
     part, splits = rows[searched], guesses[searched]
     inverse = np.linalg.pinv(part - part.mean(0))
     for _ in range(_ITERATIONS):
         weights, offsets = _fit(part, splits, inverse)
         splits = part @ weights + offsets > 0
     positions = rows @ weights + offsets
-    clean = positions[:, _valley(positions[~searched]) < _FULLEST_VALLEY] > 0
-    distinct = {split.tobytes(): split for split in (clean ^ (clean.mean(0) > 0.5)).T}
-    return np.array(list(distinct.values()), bool).reshape(-1, len(rows)).T
+    on = (positions > 0) ^ ((positions > 0).mean(0) > 0.5)
+    distinct = list({split.tobytes(): index for index, split in enumerate(on.T)}.values())
+    return on[:, distinct], _valley(positions[~searched][:, distinct])
 
 
 def _fit(rows: np.ndarray, splits: np.ndarray, inverse: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
@@ -167,7 +193,8 @@ def _valley(positions: np.ndarray) -> np.ndarray:
 
 def _choose(white: Whitened, on: np.ndarray, classes: np.ndarray, count: int) -> np.ndarray:
     weights, offsets = _fit(white.rows, on)
-    valley = _valley(white.rows @ weights + offsets)
+    positions = white.rows @ weights + offsets
+    scatter = (positions + 0.5 - on).var(0) / positions.var(0)
     share = on.mean(0).clip(1e-6, 1 - 1e-6)
     entropy = _entropy(share)
     difference = white.rows.T @ (on - share) / len(on) / (share * (1 - share)) * white.spread[:, None]
@@ -176,9 +203,11 @@ def _choose(white: Whitened, on: np.ndarray, classes: np.ndarray, count: int) ->
     chosen: list[int] = []
     left = np.flatnonzero(_entropy_given(on, classes) > _LEAST_NEWS * entropy)
     while len(left) and len(chosen) < count:
-        leader = left[np.argmax(worth[left])]
+        # "Either of two factors" has a valley too, but one of its sides is two clumps.
+        tight = left[scatter[left] < 1.5 * scatter[left].min() + 0.03]
+        leader = tight[np.argmax(worth[tight])]
         copies = left[(on[:, left] == on[:, [leader]]).mean(0) > 1 - 0.1 * share[leader]]
-        chosen.append(copies[np.argmin(valley[copies])])
+        chosen.append(copies[np.argmin(scatter[copies])])
         cells = np.unique(on[:, chosen], axis=0, return_inverse=True)[1].ravel()
         left = left[_entropy_given(on[:, left], cells) > 2 * _LEAST_NEWS * entropy[left]]
         left = left[_entropy_given(on[:, left], cells + classes * (cells.max() + 1)) > _LEAST_NEWS * entropy[left]]

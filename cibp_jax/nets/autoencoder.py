@@ -13,14 +13,22 @@ from cibp_jax.nets.mlp import MLP
 
 
 class Encoder(nn.Module):
-    """Inputs to the trunk's features, and one product that holds every head."""
+    """Inputs to the trunk's features, and one product that holds every head.
+
+    `chroma` below 1 damps the differences between channels. A dense layer then learns each shape once, and not
+    once for each colour.
+    """
 
     trunk: nn.Module
     outputs: int
+    chroma: float = 1.0
     dtype: DTypeLike = jnp.float32
 
     @nn.compact
     def __call__(self, x: Array, train: bool = False, axis_name: str | None = None) -> tuple[Array, Array]:
+        if self.chroma != 1:
+            grey = sum(jnp.unstack(x, axis=-1))[..., None] / x.shape[-1]
+            x = grey + self.chroma * (x - grey)
         features = self.trunk(x, train, axis_name)
         small = nn.initializers.variance_scaling(0.1, "fan_in", "normal")  # So that codes start near their prior.
         return features, nn.Dense(self.outputs, dtype=self.dtype, kernel_init=small)(features).astype(jnp.float32)

@@ -15,9 +15,10 @@ from cibp_jax.core.likelihoods import bernoulli_log_likelihood
 from cibp_jax.core.two_valued import Factors, find_factors, whiten
 from cibp_jax.protocol import Held, Problem
 
-WEIGHT = 5.0  # Times the KL weight, against which it pulls.
+WEIGHT = 10.0  # Times the KL weight, against which it pulls.
 _ROWS, _VALUES = 4096, 2**26
 _OVERRULED = 0.3
+_HEAD_START = 0.1  # Of the steps.
 
 
 def find(held: Held, problem: Problem, switches: int) -> Factors:
@@ -39,3 +40,9 @@ def losses(factors: Factors, x: Array, gate_logits: Array) -> Array:
     overruled = jnp.minimum(on @ factors.overruled_by, 1)
     targets = on + overruled * (_OVERRULED - on)
     return -(bernoulli_log_likelihood(targets, gate_logits[:, : len(factors.found)]) * factors.found).sum(1)
+
+
+def audible(factors: Factors, units: int, progress: Array) -> Array:
+    """0/1 for each unit. At first the decoder hears only the anchored ones, so that no other learns their factors."""
+    anchored = jnp.pad(factors.found, (0, units - len(factors.found)))
+    return jnp.where((progress < _HEAD_START) & anchored.any(), anchored, 1)

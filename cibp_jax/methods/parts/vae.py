@@ -26,6 +26,8 @@ from cibp_jax.protocol import Batch, Held, Method, Outputs, Prepared, Problem, S
 _MNIST_VALUES = 28 * 28 * 3
 _VALIDATION_ROWS = 2048
 _BOUND_SAMPLES = 16
+_WEIGHT_DECAY = 0.02
+_CHROMA = 0.25
 
 
 def with_vae_defaults(settings: Settings, problem: Problem, gated: bool) -> Settings:
@@ -58,12 +60,12 @@ def with_vae_defaults(settings: Settings, problem: Problem, gated: bool) -> Sett
             "units": 32 if small else 64,
             "alpha": 5.0 if small else 10.0,
             "learning_rate": 2e-3,
-            "switches": min(8, (settings.units or 32) // 2),
-            "zeta": round(100 * size**0.65, 1),
+            "switches": min(8 if small else 12, (settings.units or 32) // 2),
+            "zeta": round(200 * size**0.65, 1),
             "kl_weight": round(max(1, 5 * size**0.37), 1),
             "anchor": 1.0,
             "batch_size": 128 if rows >= 2000 else 64,
-            "max_steps": int(np.clip(round(rows / 11, -2), 1500, 20_000)),
+            "max_steps": int(np.clip(round(rows / 14, -2), 1500, 20_000)),
         }
     if not gated:
         defaults |= {"alpha": None, "anchor": None, "switches": 0}
@@ -102,7 +104,9 @@ class Vae:
     @functools.cached_property
     def encoder(self) -> Encoder:
         outputs = (3 if self.gated else 2) * self.units + self.problem.outputs
-        return Encoder(feature_network(self.settings, self.problem.spec), outputs, jnp.dtype(self.settings.precision))
+        dense_on_pictures = not self.paper and self.settings.network == "mlp" and self.problem.unit_range
+        trunk = feature_network(self.settings, self.problem.spec)
+        return Encoder(trunk, outputs, _CHROMA if dense_on_pictures else 1.0, jnp.dtype(self.settings.precision))
 
     @functools.cached_property
     def decoder(self) -> Decoder:
@@ -111,9 +115,16 @@ class Vae:
         widths = (self.settings.widths or ())[::-1] if dense else None
         return Decoder(shape, widths, self.paper and len(shape) == 2, jnp.dtype(self.settings.precision))
 
+    @functools.cached_property
+    def optimizer(self) -> optax.GradientTransformation:
+        if self.paper:
+            return optax.scale_by_adam()
+        kernels = functools.partial(jax.tree.map, lambda param: param.ndim > 1)
+        return optax.chain(optax.scale_by_adam(b2=0.99), optax.add_decayed_weights(_WEIGHT_DECAY, kernels))
+
     def prepare(self, held: Held) -> Prepared:
         context = {"train_rows": np.float32(len(held.train))}
-        if self.switches and self.settings.anchor is not None:
+        if self.switches and self.settings.anchor:
             return Prepared(context={**context, "factors": anchors.find(held, self.problem, self.switches)})
         return Prepared(context=context)
 
@@ -127,7 +138,7 @@ class Vae:
         if self.gated:  # q(ν) starts at the prior: its a and b are α and β times the exponentials of these.
             params["sticks"] = {"log_a": jnp.zeros(self.units), "log_b": jnp.zeros(self.units)}
         model = {"params": params, "stats": stats, "tuning": self._remembered(self.settings.tuning(), context)}
-        return State(model, optax.scale_by_adam().init(params))
+        return State(model, self.optimizer.init(params))
 
     def encode(self, model: Tree, x: Array, step: Step | None = None) -> tuple[Array, Array, elbo.Posterior, Tree]:
         """The trunk's features, the task's scores, the posterior and the encoder's new "stats"."""
@@ -167,7 +178,10 @@ class Vae:
         sample = elbo.sample_code(
             key, posterior, temperature=tuning["temperature"], hard=hard, switches=self.switches, axis_name=axis_name
         )
-        codes = jnp.concatenate([self.task_code(scores, batch.y), sample.code], axis=1)
+        code = sample.code
+        if step is not None and "factors" in step.context:
+            code *= anchors.audible(step.context["factors"], self.units, step.number / self.settings.total_steps)
+        codes = jnp.concatenate([self.task_code(scores, batch.y), code], axis=1)
         decoded, decoder_stats = self._run("decoder", model, codes, step)
         terms = elbo.elbo_terms(
             self.log_likelihood(batch.x, decoded),
@@ -202,7 +216,7 @@ class Vae:
         if not self.paper:
             total = self.settings.total_steps
             rate *= jnp.minimum(1, (step.number + 1) / 50) * optax.cosine_decay_schedule(1.0, total, 0.01)(step.number)
-        params, optimizer = descend(optax.scale_by_adam(), params, grads, state.optimizer, rate, step.axis_name)
+        params, optimizer = descend(self.optimizer, params, grads, state.optimizer, rate, step.axis_name)
         model = {"params": params, "stats": stats, "tuning": self._remembered(step.tuning, step.context)}
         return State(model, optimizer), across_devices(figures, step.axis_name)
 
@@ -215,6 +229,8 @@ class Vae:
         )
 
     def decode(self, model: Tree, task_code: Array, confounder_code: Array) -> Array:
+        if self.problem.classes:  # As in training, where the default recipe's decoder sees only whole classes.
+            task_code = self.task_code(task_code, task_code.argmax(1))
         decoded, _ = self._run("decoder", model, jnp.concatenate([task_code, confounder_code], axis=1), None)
         mean = jax.nn.sigmoid(decoded) if self.settings.likelihood == "bernoulli" else decoded
         return mean.reshape(-1, *self.problem.spec.shape)
