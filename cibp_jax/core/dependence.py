@@ -22,7 +22,12 @@ def centre(values: Array, weights: Array, strata: Array | None = None, axis_name
 
 
 def correlation(
-    a: Array, b: Array, weights: Array | None = None, strata: Array | None = None, axis_name: str | None = None
+    a: Array,
+    b: Array,
+    weights: Array | None = None,
+    strata: Array | None = None,
+    axis_name: str | None = None,
+    floor: float = 0.0,
 ) -> Array:
     """Pearson's correlation of each column of `a` with the same column of `b`.
 
@@ -31,6 +36,8 @@ def correlation(
         weights: Broadcasts to (rows, k). An entry of weight 0 is ignored, which is how missing values are left out.
         strata: One-hot (rows, strata). If given, the result is the partial correlation given the stratum.
         axis_name: The batch axis, if the rows are split over devices.
+        floor: This share of the variance of `b` is added to that of `a`. It damps the result, and its gradient, where
+            `a` is a guess at `b` that hardly varies.
 
     Returns:
         (k,) float32; 0 for a column that is constant or has no weight.
@@ -42,11 +49,17 @@ def correlation(
     a, b = centre(a, weights, strata, axis_name), centre(b, weights, strata, axis_name)
     moments = batch_mean(weights[:, None] * jnp.stack([a * b, a * a, b * b, jnp.ones_like(a)], 1), axis_name)
     covariance, variance_a, variance_b = moments[:3] / jnp.where(moments[3] > 0, moments[3], 1)
+    variance_a += floor * variance_b
     return covariance * jax.lax.rsqrt(variance_a + _TINY_VARIANCE) * jax.lax.rsqrt(variance_b + _TINY_VARIANCE)
 
 
 def squared_correlation(
-    a: Array, b: Array, weights: Array | None = None, strata: Array | None = None, axis_name: str | None = None
+    a: Array,
+    b: Array,
+    weights: Array | None = None,
+    strata: Array | None = None,
+    axis_name: str | None = None,
+    floor: float = 0.0,
 ) -> Array:
     """The square of `correlation`, for each column."""
-    return correlation(a, b, weights, strata, axis_name) ** 2
+    return correlation(a, b, weights, strata, axis_name, floor) ** 2

@@ -32,9 +32,10 @@ def correlation_payoff(
     shares: Array | float = 1.0,
     strata: Array | None = None,
     axis_name: str | None = None,
+    floor: float = 0.0,
 ) -> Array:
     """CF-Net's: Σ_k corr²(c_k, ĉ_k), within the one-hot `strata` if there are any. It is 0 at independence."""
-    return (shares * squared_correlation(guesses, c, weights, strata, axis_name)).sum()
+    return (shares * squared_correlation(guesses, c, weights, strata, axis_name, floor)).sum()
 
 
 def squared_error_payoff(

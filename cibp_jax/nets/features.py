@@ -110,7 +110,7 @@ def feature_network(settings: Settings, spec: InputSpec) -> nn.Module:
         )
     dense_norm = name in ("mlp", "ecg") and bool(settings.batch_norm)
     augmentation, dropout = _augmentation(settings, spec), settings.dropout or 0.0
-    gain = _BLOB_SCALE if name == "blob" else 1.0
+    gain = _BLOB_SCALE if name == "blob" and spec.dtype != "uint8" else 1.0
     return Features(body, widths, activation, dropout, dense_norm, augmentation, gain, name == "ecg", dtype)
 
 

@@ -23,12 +23,18 @@ from cibp_jax.protocol import Batch, Held, Method, Problem, State, Step, Tree
 Objective = Literal["correlation", "squared_error", "cross_entropy"]
 
 _CLIMBS = 3  # The default recipe's updates of the adversary in each step. They cost little beside the features.
-_RAMP = 0.2  # The share of the steps over which the default recipe raises λ from 0.
+_FLOOR = 0.03  # Without it, a guess that explains nothing would still push the features at full strength.
+_RAMP = 1 / 3  # The share of the steps over which the default recipe raises λ from 0.
 
 
 def with_cohort_defaults(settings: Settings, problem: Problem, method: str, lam: float = 1.0) -> Settings:
     """The defaults of `plain`, so that λ = 0 is `plain`, and those of the cohort."""
     require_confounders(problem, method)
+    if settings.recipe == "default" and settings.lam != 0:
+        # The game takes longer than the task, and the criterion may worsen while λ rises.
+        settings = settings.with_defaults(
+            max_steps=2 * with_supervised_defaults(settings, problem).total_steps, patience=15
+        )
     settings = with_supervised_defaults(settings, problem)
     assert settings.batch_size is not None
     cohort = "each" if settings.recipe == "default" else problem.classes[0] if problem.classes else ":"
@@ -98,7 +104,10 @@ class Adversarial(WithCohort):
             # Each stratum has its own outputs, or opposite effects in two classes would cancel.
             guesses = (guesses.reshape(*strata.shape, -1) * strata[..., None]).sum(1)
         if objective == "correlation":
-            return minmax.correlation_payoff(guesses, batch.c, batch.c_known, self.shares, strata, step.axis_name)
+            floor = 0.0 if self.settings.recipe == "paper" else _FLOOR
+            return minmax.correlation_payoff(
+                guesses, batch.c, batch.c_known, self.shares, strata, step.axis_name, floor
+            )
         if objective == "squared_error":
             return minmax.squared_error_payoff(guesses, batch.c, batch.c_known, self.shares, step.axis_name)
         spans = [(c.start, c.stop) for c in self.problem.confounders]
@@ -143,16 +152,17 @@ class JointAdversarial(Adversarial):
             return features * jax.lax.rsqrt(batch_mean(features**2, step.axis_name).mean() + 1e-8)
 
         features, pull_back = jax.vjp(extract, model["params"])
+        # The features face the adversary before it has seen this batch, whose chance correlations it would learn.
+        adversary, rate = state.optimizer["adversary"], step.tuning["adversary_learning_rate"]
+        game = functools.partial(self.payoff, self.objective, batch, step, adversary.params)
+        payoff, feature_grads = jax.value_and_grad(game)(features)
+        (push,) = pull_back(self.strength(step) * feature_grads)
         # Least squares finds the best-correlated guess too, and its gradient does not vanish where corr² does.
         fit = "squared_error" if self.objective == "correlation" else self.objective
-        adversary, rate = state.optimizer["adversary"], step.tuning["adversary_learning_rate"]
         climb = functools.partial(minmax.climb, functools.partial(self.payoff, fit, batch, step))
         adversary = jax.lax.fori_loop(
             0, _CLIMBS, lambda _, player: climb(player, features, self.optimizer, rate, step.axis_name), adversary
         )
-        game = functools.partial(self.payoff, self.objective, batch, step, adversary.params)
-        payoff, feature_grads = jax.value_and_grad(game)(features)
-        (push,) = pull_back(self.strength(step) * feature_grads)
         grads, (stats, terms) = jax.grad(self.loss, has_aux=True)(model["params"], model, batches, step)
         model, task = self.update(
             State(model, state.optimizer["task"]), jax.tree.map(jnp.add, grads, push), stats, step
