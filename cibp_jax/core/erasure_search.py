@@ -16,7 +16,6 @@ _AXES = 256
 _CLEAR = 3.0  # Standard errors.
 _SPREAD_RATIO = 5.0  # A direction's variance must change by this factor to count as the confounder's own.
 _SPREAD_COLUMNS = 16
-_MOST_SPREAD_PATTERNS = 12
 _STUCK_GROUPS = 15
 
 
@@ -52,10 +51,7 @@ class Search:
         return mixtures[:, strong].T[::-1] @ (along[:, clear] @ axes[clear] + outside)
 
     def spreads(self) -> np.ndarray:
-        """Patterns that come with a random sign, such as mains hum: their variance follows a confounder.
-
-        There are none if the variance changes in many directions, since erasing a few would then hide nothing.
-        """
+        """Patterns that come with a random sign, such as mains hum: their variance follows a confounder."""
         axes, variances, _ = self._axes
         white = self._scores / np.sqrt(variances)
         # Rows count equally however large they are, or a few wild ones would each claim a direction.
@@ -75,8 +71,7 @@ class Search:
             found = np.vstack([found, candidates[:, chosen].T])
         _, values, directions = np.linalg.svd(found, full_matrices=False)
         directions = directions[values > 0.5]  # Two levels of one confounder find the same directions.
-        few = len(directions) <= min(_MOST_SPREAD_PATTERNS, len(axes) // 4)
-        return directions[: len(directions) * few] * np.sqrt(variances) @ axes
+        return directions * np.sqrt(variances) @ axes
 
     def affordable(self, patterns: np.ndarray, share: float) -> np.ndarray:
         """Those of `patterns`, taken in order, whose erasure costs at most `share` of the label's linear signal.

@@ -12,6 +12,7 @@
 from collections.abc import Mapping
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from cibp_jax.config.settings import Settings
@@ -24,14 +25,17 @@ from cibp_jax.methods.parts.penalty import dependence
 from cibp_jax.methods.parts.supervised import require_confounders, task_losses, with_supervised_defaults
 from cibp_jax.protocol import Batch, Held, Method, Prepared, Problem, State, Step, Tree
 
-STRENGTHS = (0.0, 1.0, 4.0)
+STRENGTHS = (0.0, 1.0, 3.0)
 
 
 class Deconfound(Erased):
     def prepare(self, held: Held) -> Prepared:
         if "inputs" not in held.memo:
             held.memo["inputs"] = input_eraser.fit(held.train if self.settings.erase else None, self.problem)
-        return Prepared(context={"tie": training_tie(held, self.problem)._asdict(), "inputs": held.memo["inputs"]})
+        tie = training_tie(held, self.problem)
+        # Kish's effective share of the rows. The task loss shrinks with it once the tie is given away.
+        share = 1 / np.mean(balanced_weights(held.train, self.problem, tie) ** 2)
+        return Prepared(context={"tie": tie._asdict(), "share": np.float32(share), "inputs": held.memo["inputs"]})
 
     def init(self, key: Array, context: Tree = None) -> State:
         model, optimizer = super().init(key)
@@ -47,7 +51,7 @@ class Deconfound(Erased):
         task = self._adjusted_loss(scores, batch, step, jnp.minimum(strength, 1))
         whole = whole_batch((scores, features, batch._replace(x=None)), step.axis_name)
         terms = dependence(*whole, self.problem)
-        loss = task + strength * sum(terms.values())
+        loss = task + strength * step.context["share"] * sum(terms.values())
         return loss, (stats, {"loss": loss, "task": task, **terms})
 
     def finalize(self, model: Tree, held: Held, tuning: Mapping[str, float]) -> Tree:

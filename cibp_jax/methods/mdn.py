@@ -11,17 +11,15 @@ from jax import Array
 
 from cibp_jax.config.settings import Settings
 from cibp_jax.core.erasure import residuals
-from cibp_jax.methods.parts.balance import validate_balanced
+from cibp_jax.methods.parts.averaged import Averaged
 from cibp_jax.methods.parts.erased import with_gaps
-from cibp_jax.methods.parts.supervised import Supervised, require_confounders, with_supervised_defaults
+from cibp_jax.methods.parts.supervised import require_confounders, with_supervised_defaults
 from cibp_jax.nets.metadata_norm import MOMENTUM, after_each_layer, batch_slopes
 from cibp_jax.protocol import Batch, Held, Method, Prepared, Problem, State, Step, Tree
 
 
-class Mdn(Supervised):
+class Mdn(Averaged):
     """Here model["stats"] is {"network": the usual, "slopes": each layer's running mean, "centre": E[c]}."""
-
-    validate = validate_balanced
 
     def prepare(self, held: Held) -> Prepared:
         rows, c = held.train, with_gaps(held.train)

@@ -7,14 +7,13 @@ from jax import Array
 
 from cibp_jax.config.settings import Settings
 from cibp_jax.core.batch_axis import batch_mean
-from cibp_jax.methods.parts.balance import Tie, balanced_weights, training_tie, validate_balanced
-from cibp_jax.methods.parts.supervised import Supervised, require_confounders, task_losses, with_supervised_defaults
+from cibp_jax.methods.parts.averaged import Averaged
+from cibp_jax.methods.parts.balance import Tie, balanced_weights, training_tie
+from cibp_jax.methods.parts.supervised import require_confounders, task_losses, with_supervised_defaults
 from cibp_jax.protocol import Batch, Held, Method, Prepared, Problem, Step, Tree
 
 
-class Reweight(Supervised):
-    validate = validate_balanced
-
+class Reweight(Averaged):
     def prepare(self, held: Held) -> Prepared:
         tie = training_tie(held, self.problem)
         weights = balanced_weights(held.train, self.problem, tie)

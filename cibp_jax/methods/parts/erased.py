@@ -7,7 +7,7 @@ import numpy as np
 from jax import Array
 
 from cibp_jax.core.erasure import Eraser
-from cibp_jax.methods.parts.balance import validate_balanced
+from cibp_jax.methods.parts.averaged import Averaged
 from cibp_jax.methods.parts.linear_fit import fit_linear
 from cibp_jax.methods.parts.supervised import Supervised
 from cibp_jax.nets.mlp import MLP
@@ -22,10 +22,8 @@ def with_gaps(rows: Rows) -> np.ndarray:
     return np.where(rows.c_known > 0, rows.c, np.nan).astype(np.float64)
 
 
-class Erased(Supervised):
+class Erased(Averaged):
     """model["feature_eraser"] is the identity in training. A closed-form stage fits it, and then the last layer."""
-
-    validate = validate_balanced
 
     def init_model(self, key: Array) -> Tree:
         model = super().init_model(key)

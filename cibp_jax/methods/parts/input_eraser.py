@@ -13,6 +13,8 @@ from cibp_jax.protocol import Problem, Rows, Tree
 _ROWS, _VALUES = 8192, 2**24
 _RANK, _STORED_VALUES = 16, 2**21
 _AFFORDABLE = 0.25  # Of the label's linear signal. Beyond it, removal is left to the penalty, whose strength is swept.
+# A confounder that changes the variance in more directions, as colour does, stays visible whatever few are erased.
+_MOST_SPREADS = 8
 _TIED = 3.0  # Standard errors.
 
 
@@ -27,9 +29,9 @@ def fit(rows: Rows | None, problem: Problem) -> Tree:
             x = rows.inputs().reshape(len(rows), width)
             keep[unrecorded(x, c, rows.y, rows.groups)] = 0
             search = Search(x * keep, c, rows.y, rows.groups)
-            eraser = search.eraser(
-                search.affordable(np.vstack([search.spreads(), search.shifts()]), _AFFORDABLE)[:rank]
-            )
+            if len(spreads := search.spreads()) <= _MOST_SPREADS:
+                patterns = np.vstack([spreads, search.shifts()])[: 2 * rank]
+                eraser = search.eraser(search.affordable(patterns, _AFFORDABLE)[:rank])
     return {"keep": keep, "eraser": eraser.padded(rank)._asdict()}
 
 
