@@ -17,6 +17,7 @@ from cibp_jax.protocol import Held, Problem, Rows, Tree
 _BANDS = 6  # A continuous label is cut into this many, of equal count.
 _KNOTS = (-0.7, 0.0, 0.7)  # Where a continuous confounder's effect may bend, in standard deviations.
 _RIDGES = (1e6, 30.0, 3.0, 0.3, 0.03)
+_MARGIN = 2.0  # The nats by which a tie must beat none, which the first ridge stands for.
 _SEARCH_ROWS, _FIT_ROWS = 3000, 30_000
 _LOWEST_RATIO = 0.01  # Bounds the weight of a row in a nearly empty cell.
 
@@ -60,7 +61,7 @@ def fit_tie(rows: Rows, problem: Problem) -> Tie:
     part = np.where(rng.random(len(rows)) * len(rows) < _SEARCH_ROWS, rng.permutation(groups.max() + 1)[groups] % 3, -1)
 
     def held_out_loss(ridge: float) -> float:
-        total = 0.0
+        total = 0.0 if ridge == _RIDGES[0] else _MARGIN
         for index in range(3):
             fit, test = (part >= 0) & (part != index), part == index
             if fit.any() and test.any():

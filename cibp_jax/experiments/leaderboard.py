@@ -1,0 +1,149 @@
+"""Every removal method on every benchmark, each with its own defaults, with intervals and losses included."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from cibp_jax.config.reproduce import ReproduceOptions
+from cibp_jax.data.builtin.artefacts import KINDS
+from cibp_jax.errors import UserError, unknown_name
+from cibp_jax.experiments.catalog import Reproduction
+from cibp_jax.experiments.parts.job import Job
+from cibp_jax.experiments.parts.publish import publish
+from cibp_jax.experiments.parts.standings import Entry, standings
+from cibp_jax.reporting.page import Section, Table
+from cibp_jax.reporting.wording import number, setting_text, with_interval
+
+METHODS = ("plain", "deconfound", "reweight", "leace", "mdn", "cfnet", "zafar", "sadeghi", "xie")
+ORACLE = "oracle"
+# These sweep nothing of their own accord, so they are given a choice of strengths as the others have.
+_SWEEPS = dict.fromkeys(("cfnet", "zafar", "sadeghi", "xie"), "lam=1,3")
+
+
+@dataclasses.dataclass(frozen=True)
+class Benchmark:
+    title: str
+    dataset: str
+    confounders: str
+    data_option: tuple[str, ...] = ()
+    oracle: tuple[str, ...] | None = None  # The data options under which `plain` trains free of the confounding.
+    folds: int | None = None
+    seeds: int = 3
+
+    @property
+    def needs_files(self) -> bool:
+        return self.dataset in ("ptbxl", "colored_mnist", "ixi_t1")
+
+
+BENCHMARKS = {
+    "blobs": Benchmark("Blobs", "blobs", "c", ("test_rows=20000",), seeds=16),
+    **{
+        f"ecg_{kind}": Benchmark(
+            f"PTB-XL, {kind} artefact in 95% agreement",
+            "ptbxl",
+            "artefact",
+            (f"artefact={kind}", "agreement=0.95"),
+            oracle=(f"artefact={kind}",),
+        )
+        for kind in KINDS
+    },
+    "mnist": Benchmark(
+        "MNIST, colour in 95% agreement", "colored_mnist", "color", ("agreement=0.95",), ("agreement=0.1",)
+    ),
+    "digits": Benchmark(
+        "8×8 digits, colour in 95% agreement", "colored_digits", "color", ("agreement=0.95",), ("agreement=0.1",)
+    ),
+    "ecg_age_device": Benchmark("PTB-XL, age and device", "ptbxl", "age,device"),
+    "ixi_volume": Benchmark("IXI, sex with brain volume", "ixi_t1", "", folds=5),
+    "ecg_unrelated": Benchmark("PTB-XL, an artefact unrelated to the label", "ptbxl", "artefact", ("artefact=pacing",)),
+    "digits_unrelated": Benchmark("8×8 digits, colour unrelated to the label", "colored_digits", "color"),
+}
+_QUICK = {"blobs": Benchmark("Blobs", "blobs", "c", ("train_rows=128", "val_rows=64", "test_rows=128"), seeds=1)}
+
+
+def run(options: ReproduceOptions) -> Reproduction:
+    methods = options.methods or (METHODS[:2] if options.quick else METHODS)
+    for name in methods:
+        if name not in METHODS:
+            raise unknown_name("--methods", name, METHODS)
+    benchmarks = _benchmarks(options)
+    ours = {name: standings(_entries(options, name, each, methods)) for name, each in benchmarks.items()}
+    return publish(
+        "leaderboard",
+        options,
+        title="Removal methods compared",
+        about=[
+            "Every method has the same network and step limit, and takes its strength and stopping point from "
+            "validation rows. The oracle is plain, trained where the planted confounder is unrelated to the label.",
+            "Figures are means over seeds, on test rows. Intervals are 95% bootstraps over test patients or rows, "
+            "so they leave out the variation between training sets.",
+            "A cell is a class with a level, or a third, of the first confounder. dcor² is unbiased, within classes, "
+            "and that of the confounder for which it is largest.",
+        ],
+        sections=[Section(benchmarks[name].title, _tables(found)) for name, found in ours.items()],
+        ours=ours,
+        summary=[
+            f"{benchmarks[name].title}, mean / worst cell: "
+            + ", ".join(f"{m} {number(r['mean_cell']['value'])} / {number(r['worst_cell'])}" for m, r in found.items())
+            for name, found in ours.items()
+        ],
+    )
+
+
+def _benchmarks(options: ReproduceOptions) -> dict[str, Benchmark]:
+    offered = BENCHMARKS | _QUICK if options.quick else BENCHMARKS
+    available = [name for name, each in offered.items() if options.data_dir or not each.needs_files]
+    for name in options.benchmarks or ():
+        if name not in offered:
+            raise unknown_name("--benchmarks", name, list(offered))
+        if name not in available:
+            raise UserError(f"The benchmark {name} needs --data_dir, the folder that holds {offered[name].dataset}.")
+    return {name: offered[name] for name in options.benchmarks or (_QUICK if options.quick else available)}
+
+
+def _entries(options: ReproduceOptions, name: str, benchmark: Benchmark, methods: tuple[str, ...]) -> dict[str, Entry]:
+    """The reference comes first. Each method is a job of its own, so that a later call can add one."""
+    shared = {
+        "dataset": benchmark.dataset,
+        "data_dir": options.data_dir if benchmark.needs_files else None,
+        "confounders": benchmark.confounders,
+        "folds": benchmark.folds,
+        "seeds": options.seeds or (1 if options.quick else benchmark.seeds),
+        "steps": options.steps or (10 if options.quick else None),
+        "recipe": options.recipe,
+        "report": False,
+        **({"network": "mlp", "widths": (8,), "validate_every": 10} if options.quick else {}),
+    }
+    arms = {} if benchmark.oracle is None else {ORACLE: ("plain", benchmark.oracle)}
+    arms |= {method: (method, benchmark.data_option) for method in methods}
+    entries = {}
+    for title, (method, data) in arms.items():
+        job = Job(options, f"{name}/{title}", method=method, data_option=data, sweep=_SWEEPS.get(method), **shared)
+        entries[title] = Entry.of(job.method(method))
+    return entries
+
+
+def _tables(found: Mapping[str, Any]) -> list[Table]:
+    header = ["Method", "Balanced accuracy", "Mean cell", f"Against {next(iter(found))}", "Worst cell"]
+    rows = [
+        [
+            method,
+            *(with_interval(row[key]) for key in ("balanced_accuracy", "mean_cell", "against_reference")),
+            *(row[key] for key in ("worst_cell", "dcor2_features", "dcor2_scores")),
+            "; ".join(dict.fromkeys(map(setting_text, row["settings"]))),
+        ]
+        for method, row in found.items()
+    ]
+    tables = [Table("Test rows.", [*header, "dcor², features", "dcor², scores", "Chosen"], rows)]
+    if shifted := {method: row["reversed"] for method, row in found.items() if "reversed" in row}:
+        header = ["Method", "Like data", "Reversed", "Gap, median", "Gap, worst"]
+        rows = [
+            [method, np.median(each["like"]), np.median(each["accuracy"]), np.median(each["gap"]), max(each["gap"])]
+            for method, each in shifted.items()
+        ]
+        tables.append(
+            Table("Accuracy of the median seed, and how far it moves when the tie is reversed.", header, rows)
+        )
+    return tables
