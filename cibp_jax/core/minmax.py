@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 import optax
 from jax import Array
+from jax.typing import ArrayLike
 
 from cibp_jax.core.batch_axis import across_devices, batch_mean
 from cibp_jax.core.dependence import squared_correlation
@@ -29,20 +30,20 @@ def correlation_payoff(
     guesses: Array,
     c: Array,
     weights: Array | None = None,
-    shares: Array | float = 1.0,
+    shares: ArrayLike = 1.0,
     strata: Array | None = None,
     axis_name: str | None = None,
     floor: float = 0.0,
 ) -> Array:
     """CF-Net's: Σ_k corr²(c_k, ĉ_k), within the one-hot `strata` if there are any. It is 0 at independence."""
-    return (shares * squared_correlation(guesses, c, weights, strata, axis_name, floor)).sum()
+    return jnp.sum(shares * squared_correlation(guesses, c, weights, strata, axis_name, floor))
 
 
 def squared_error_payoff(
-    guesses: Array, c: Array, weights: Array, shares: Array | float = 1.0, axis_name: str | None = None
+    guesses: Array, c: Array, weights: Array, shares: ArrayLike = 1.0, axis_name: str | None = None
 ) -> Array:
     """Sadeghi et al.'s: minus the mean squared error."""
-    return -(shares * _weighted_mean((guesses - c) ** 2, weights, axis_name)).sum()
+    return -jnp.sum(shares * _weighted_mean((guesses - c) ** 2, weights, axis_name))
 
 
 def cross_entropy_payoff(

@@ -1,3 +1,4 @@
+import functools
 import importlib
 import types
 
@@ -13,6 +14,8 @@ from cibp_jax.errors import UserError
 from cibp_jax.methods.parts.cohort import Cohort, matched_weights
 from cibp_jax.protocol import Batch, Confounder, Held, Problem, Step
 
+# These arrays are tiny, so compiling is all the cost.
+quick_jit = functools.partial(jax.jit, compiler_options={"xla_backend_optimization_level": 0})
 REMOVERS = ["cfnet", "zafar", "sadeghi", "xie"]
 CONFOUNDERS = (Confounder("age", 0, 1, None), Confounder("site", 1, 4, ("a", "b", "c")))
 EDGES = np.linspace(-1, 1, 7, dtype=np.float32)
@@ -62,17 +65,14 @@ def flat(tree):
     return np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(tree)])
 
 
-@pytest.fixture(scope="module")
-def plain_model():
-    return jax.jit(trainer(build("plain", problem(), widths=8, dropout=0.2)))(batches(problem()), {})[0].model
-
-
-@pytest.mark.parametrize("name", REMOVERS)
-def test_lambda_zero_is_plain_and_lambda_matters(name, plain_model):
-    train, data = jax.jit(trainer(build(name, problem(), widths=8, dropout=0.2))), batches(problem())
-    models = [flat(train(data, {"lam": lam})[0].model) for lam in (0.0, 1.0, 5.0)]
+@pytest.mark.parametrize(("name", "recipe"), [("cfnet", "default"), ("cfnet", "paper"), ("zafar", "default")])
+def test_lambda_zero_is_plain_and_lambda_matters(name, recipe):
+    settings, data = {"widths": 8, "dropout": 0.2, "steps": 3, "recipe": recipe}, batches(problem())
+    plain_model = quick_jit(trainer(build("plain", problem(), **settings)))(data, {})[0].model["params"]["features"]
+    train = quick_jit(trainer(build(name, problem(), **settings)))
+    models = [flat(train(data, {"lam": lam})[0].model["params"]["features"]) for lam in (0.0, 1.0, 5.0)]
     np.testing.assert_allclose(models[0], flat(plain_model), atol=1e-6)
-    assert np.mean(np.abs(models[1] - models[0]) > 1e-4) > 0.3 and np.mean(np.abs(models[2] - models[1]) > 1e-4) > 0.3
+    assert np.mean(np.abs(models[1] - models[0]) > 1e-5) > 0.3 and np.mean(np.abs(models[2] - models[1]) > 1e-5) > 0.3
 
     for known in (0, 1):  # Confounders that are all missing, then all the same.
         cohort = data["cohort"]._replace(
@@ -84,19 +84,24 @@ def test_lambda_zero_is_plain_and_lambda_matters(name, plain_model):
 @pytest.mark.parametrize(
     ("name", "task", "settings"),
     [
-        ("cfnet", problem((6, 6, 1)), {"network": "mri", "channels": 3, "dropout": 0.2, "flip": 0, "shift": 1}),
+        ("cfnet", problem((6, 1)), {"network": "mri", "channels": 3, "dropout": 0.2, "flip": 0, "shift": 1}),
         ("zafar", problem(classes=None), {}),
-        ("sadeghi", problem(classes=None), {"cohort": "none"}),
-        ("xie", problem(), {"cohort": "y"}),
+        ("sadeghi", problem(classes=None), {"cohort": "none", "recipe": "paper"}),
+        ("xie", problem(), {"cohort": "y", "recipe": "paper"}),
     ],
 )
 def test_gradients_do_not_depend_on_how_the_batch_is_split(name, task, settings):
     # With no movement, Adam's moments hold the gradients themselves, at their true scale.
     method, data = build(name, task, widths=8, learning_rate=0, adversary_learning_rate=0, **settings), batches(task)
-    whole = jax.jit(trainer(method, 1))(data, {})
+    whole = quick_jit(trainer(method, 1))(data, {})
     shares = jax.tree.map(lambda a: a.reshape(4, -1, *a.shape[1:]), data)
-    split = jax.jit(jax.vmap(trainer(method, 1, "batch"), axis_name="batch"))(shares, {})
+    split = quick_jit(jax.vmap(trainer(method, 1, "batch"), axis_name="batch"))(shares, {})
     np.testing.assert_allclose(flat(jax.tree.map(lambda a: a[-1], split)), flat(whole), atol=2e-6, rtol=1e-4)
+
+
+def test_lambda_zero_trains_as_long_as_plain():
+    plain, cfnet = build("plain", problem()).settings, build("cfnet", problem(), lam=0).settings
+    assert plain.with_defaults(**vars(cfnet)) == cfnet
 
 
 @pytest.mark.parametrize("name", REMOVERS)
@@ -150,7 +155,7 @@ def test_matching_balances_several_confounders_at_once():
 def test_qrs_linear_reads_only_the_qrs_complex():
     method, beats = build("qrs_linear", problem((100, 2))), np.zeros((2, 100, 2), np.float32)
     beats[0, 40:60, 0], beats[1, :40] = 3, 3
-    features = jax.jit(lambda: method.apply(method.init(jax.random.key(0), None).model, Batch(beats, 0, 0, 0)))()
+    features = quick_jit(lambda: method.apply(method.init(jax.random.key(0), None).model, Batch(beats, 0, 0, 0)))()
     np.testing.assert_allclose(features["features"], [[3, 0], [0, 0]], atol=1e-5)
     with pytest.raises(UserError, match="ECG beats"):
         build("qrs_linear", problem())

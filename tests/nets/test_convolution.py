@@ -1,3 +1,5 @@
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -9,6 +11,9 @@ from scipy.signal import correlate
 
 from cibp_jax.nets import conv, convolution
 from cibp_jax.nets.conv import Block, ConvStack
+
+# These arrays are tiny, so compiling is all the cost.
+quick_jit = functools.partial(jax.jit, compiler_options={"xla_backend_optimization_level": 0})
 
 
 def textbook(params, x, block, activation):
@@ -40,7 +45,7 @@ def test_values_and_gradients_equal_flax(case, path, monkeypatch):
     params = {"kernel": kernel, "bias": rng.standard_normal(block.channels, np.float32)}
 
     def with_gradients(function):
-        return jax.jit(lambda p, x: (function(p, x), jax.grad(lambda *a: jnp.sin(function(*a)).sum(), (0, 1))(p, x)))
+        return quick_jit(lambda p, x: (function(p, x), jax.grad(lambda *a: jnp.sin(function(*a)).sum(), (0, 1))(p, x)))
 
     ours = with_gradients(lambda p, x: ConvStack((block,), activation).apply({"params": {"ConvBlock_0": p}}, x))
     theirs = with_gradients(lambda p, x: textbook(p, x, block, activation))
@@ -54,7 +59,7 @@ def test_any_window_and_stride_equals_scipy(axes):
     window, stride, spare = zip(*axes, strict=True)
     rng = np.random.default_rng(0)
     x, kernel = rng.normal(size=np.add(window, spare)), rng.normal(size=window)
-    convolve = jax.jit(convolution.convolve, static_argnums=(2, 3, 4))
+    convolve = quick_jit(convolution.convolve, static_argnums=(2, 3, 4))
     got = convolve(x[None, ..., None], kernel[..., None, None], stride, (1,) * len(axes), False)
     expected = correlate(x, kernel, "valid")[tuple(slice(None, None, s) for s in stride)]
     np.testing.assert_allclose(got[0, 0, ..., 0], expected, atol=1e-5)
