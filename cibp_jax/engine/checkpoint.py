@@ -1,17 +1,19 @@
 """Nested dicts of host arrays, with a JSON record, in Orbax. A checkpoint is whole and verified, or it is not used."""
 
+import contextlib
 import dataclasses
-import functools
 import json
+import logging
 import shutil
 import sys
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
+from absl.logging import get_absl_logger
 
 from cibp_jax.errors import UserError
 from cibp_jax.protocol import Tree
@@ -46,7 +48,7 @@ class Checkpoints:
         try:
             self.directory.mkdir(parents=True, exist_ok=True)
             self._remove(lambda name: not name.isdecimal() or int(name) >= step)  # Half-written, or found damaged.
-            with self._manager() as manager:
+            with _without_tracebacks(), self._manager() as manager:
                 contents = ocp.args.Composite(arrays=ocp.args.PyTreeSave(leaves), manifest=ocp.args.JsonSave(sealed))
                 manager.save(step, args=contents, force=True)
         except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError.
@@ -62,7 +64,6 @@ class Checkpoints:
     def newest(self, warn: Callable[[str], None]) -> Saved | None:
         """The newest checkpoint that is whole."""
         for step in self.steps():
-            _hush_abandoned_reads()
             try:
                 return self._read(step)
             except (MemoryError, PermissionError):  # Not damage, so no reason to train again and write over it.
@@ -78,7 +79,7 @@ class Checkpoints:
     def _read(self, step: int) -> Saved:
         import orbax.checkpoint as ocp
 
-        with self._manager() as manager:
+        with _without_tracebacks(), self._manager() as manager:
             wanted = ocp.args.Composite(arrays=ocp.args.PyTreeRestore(), manifest=ocp.args.JsonRestore())
             restored = manager.restore(step, args=wanted)
         sealed = restored["manifest"]
@@ -114,16 +115,26 @@ class Checkpoints:
                 shutil.rmtree(doomed, ignore_errors=True)  # After a failed save, Orbax may still be writing there.
 
 
-@functools.cache
-def _hush_abandoned_reads() -> None:
-    """When one read fails Orbax closes its event loop, and each read still under way would print a traceback."""
+@contextlib.contextmanager
+def _without_tracebacks() -> Iterator[None]:
+    """Orbax prints a traceback for each array that fails, from threads that outlive the failure. We give one message.
+
+    So after a failure the filters stay.
+    """
     show = sys.unraisablehook
 
-    def hook(failure: Any) -> None:
+    def unraisable(failure: Any) -> None:
         if str(failure.exc_value) != "Event loop is closed":
             show(failure)
 
-    sys.unraisablehook = hook
+    def wanted(record: logging.LogRecord) -> bool:
+        return "orbax" not in record.pathname
+
+    sys.unraisablehook = unraisable
+    get_absl_logger().addFilter(wanted)
+    yield
+    get_absl_logger().removeFilter(wanted)
+    sys.unraisablehook = show
 
 
 def _checksum(array: np.ndarray) -> int:

@@ -1,9 +1,9 @@
 """The launch scripts that need no Slurm. slurm.sh tests the others."""
 
 import os
+import runpy
 import shlex
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -11,6 +11,7 @@ import pytest
 from cibp_jax.api.request import TRAIN_OPTIONS, Request
 from cibp_jax.cli import flags
 from cibp_jax.data.builtin.catalog import builtin_names
+from tests.engine import tiny
 
 ROOT = Path(__file__).parents[2]
 
@@ -35,8 +36,8 @@ def test_the_tpu_script_hands_its_flags_whole_to_every_host(tmp_path):
     assert shlex.split(lines[-1])[-4:] == ["train", "--cluster=tpu", *command[-2:]]
 
 
-def test_the_vae_example_learns_under_pmap():
-    command = [sys.executable, ROOT / "examples/pmap_vae.py", "--steps=150"]
-    environment = os.environ | {"JAX_DISABLE_MOST_OPTIMIZATIONS": "1"}
-    output = subprocess.run(command, env=environment, capture_output=True, text=True, check=True).stdout
-    assert float(output.split()[-1]) > 0.9, output
+def test_the_vae_example_learns_under_pmap(capsys):
+    with tiny.quick_compilation():
+        runpy.run_path(str(ROOT / "examples/pmap_vae.py"))["main"](steps=150)
+    devices, *_, accuracy = capsys.readouterr().out.splitlines()[-1].split()
+    assert devices == "4" and float(accuracy) > 0.9

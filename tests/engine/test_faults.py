@@ -130,7 +130,7 @@ def test_what_a_kill_leaves_in_mid_save_is_ignored_and_cleared(tmp_path):
     assert sorted(path.name for path in tmp_path.iterdir()) == ["1", "2"]
 
 
-def test_a_full_disk_is_named_and_leaves_the_last_checkpoint(tmp_path, uninterrupted, monkeypatch):
+def test_a_full_disk_is_named_and_leaves_the_last_checkpoint(tmp_path, uninterrupted, monkeypatch, caplog):
     def full(*_, **__):
         raise OSError(errno.ENOSPC, "No space left on device")
 
@@ -141,6 +141,7 @@ def test_a_full_disk_is_named_and_leaves_the_last_checkpoint(tmp_path, uninterru
         tiny.train(tmp_path, checkpoint_seconds=0)
     assert tiny.contents(tmp_path / PART / "progress/6") == before
     assert Checkpoints(tmp_path / PART / "progress").steps() == [6]
+    assert "Traceback" not in caplog.text
     tiny.assert_identical(tiny.results(tiny.train(tmp_path)), uninterrupted)
 
 
