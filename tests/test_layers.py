@@ -6,9 +6,22 @@ from pathlib import Path
 import cibp_jax
 
 # A module may import its own layer and earlier ones. The longest matching name decides its layer.
-LAYERS = (
-    ["errors", "config", "data.dataset", "protocol", "core", "data", "nets", "methods", "engine", "evaluation", "reporting", "api", "experiments", "cli"]
-)
+LAYERS = [
+    "errors",
+    "config",
+    "data.dataset",
+    "protocol",
+    "core",
+    "data",
+    "nets",
+    "methods",
+    "engine",
+    "evaluation",
+    "reporting",
+    "api",
+    "experiments",
+    "cli",
+]
 PACKAGE = Path(cibp_jax.__file__).parent
 
 

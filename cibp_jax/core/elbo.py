@@ -58,9 +58,9 @@ class ElboTerms(NamedTuple):
         return -(self.reconstruction + self.kl_gates + self.kl_slab + self.kl_sticks)
 
 
-def expected_prior_logits(a: Array, b: Array) -> Array:
+def expected_prior_logits(a: Array, b: Array, switches: int = 0) -> Array:
     """logit E[π_k] under q(ν): the chance that gate k is open for a row not yet seen."""
-    return logit_from_log(stick_breaking(kumaraswamy_log_moment(1, a, b)))
+    return _prior_logits(kumaraswamy_log_moment(1, a, b), switches)
 
 
 def sample_code(
@@ -83,7 +83,7 @@ def sample_code(
     if posterior.gate_offsets is None:
         return Sample(slab, None, slab, None, None)
     log_nu = kumaraswamy_log_sample(jax.random.uniform(stick_key, shape[-1:]), *_sticks(posterior))
-    prior_logits = logit_from_log(stick_breaking(log_nu))
+    prior_logits = _prior_logits(log_nu, switches)
     gate_logits = prior_logits + posterior.gate_offsets
     gate_noise = own_rows(partial(jax.random.logistic, gate_key), shape, axis_name)
     return _gated(relaxed_gate(gate_logits, gate_noise, temperature, hard), slab, gate_logits, prior_logits, switches)
@@ -93,7 +93,7 @@ def mode_code(posterior: Posterior, switches: int) -> Sample:
     """The code without noise: each gate at its likelier value under `expected_prior_logits`, the slab at its mean."""
     if posterior.gate_offsets is None:
         return Sample(posterior.mean, None, posterior.mean, None, None)
-    prior_logits = expected_prior_logits(*_sticks(posterior))
+    prior_logits = expected_prior_logits(*_sticks(posterior), switches)
     gate_logits = prior_logits + posterior.gate_offsets
     return _gated((gate_logits > 0).astype(gate_logits.dtype), posterior.mean, gate_logits, prior_logits, switches)
 
@@ -172,6 +172,11 @@ def _sticks(posterior: Posterior) -> tuple[Array, Array]:
     if posterior.a is None or posterior.b is None:
         raise ValueError("A posterior with gate offsets needs the sticks' a and b too.")
     return posterior.a, posterior.b
+
+
+def _prior_logits(log_nu: Array, switches: int) -> Array:
+    """Each switch has a stick to itself. In the chain, a rare switch would make every later unit rarer still."""
+    return logit_from_log(jnp.concatenate([log_nu[:switches], stick_breaking(log_nu[switches:])]))
 
 
 def _has_slab(units: Array, switches: int) -> Array:

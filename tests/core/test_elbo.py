@@ -33,11 +33,12 @@ def log_likelihood_of(code):
     return gaussian_log_likelihood(X, code @ DECODER, 0.0).sum(-1)
 
 
-def prior_chances():
+def prior_chances(switches):
     """π at equally likely values of ν: (values, K)."""
     middles = (np.arange(150) + 0.5) / 150
     nu = [stats.beta(1, float(b)).ppf(middles) ** (1 / float(a)) for a, b in zip(POSTERIOR.a, POSTERIOR.b, strict=True)]
-    return np.cumprod(list(itertools.product(*nu)), axis=1)
+    nu = np.array(list(itertools.product(*nu)))
+    return np.hstack([nu[:, :switches], np.cumprod(nu[:, switches:], axis=1)])
 
 
 def chance_of(pattern, chances):
@@ -51,12 +52,12 @@ def evidence_given(pattern, switches):
 
 
 def exact_log_evidence(switches):
-    prior = prior_chances()
+    prior = prior_chances(switches)
     return np.log(sum(chance_of(z, prior).mean() * evidence_given(z, switches) for z in PATTERNS))
 
 
 def exact_terms(switches, gated_slab):
-    prior = prior_chances()[:, None]
+    prior = prior_chances(switches)[:, None]
     q = special.expit(special.logit(prior) + np.asarray(POSTERIOR.gate_offsets))
     has_slab = np.arange(K) >= switches
     mean, variance = np.where(has_slab, POSTERIOR.mean, 1), np.exp(np.asarray(POSTERIOR.log_variance))
@@ -118,7 +119,7 @@ def test_without_gates_the_code_is_gaussian_and_the_bound_is_tight():
 
 def test_the_mode_uses_the_mean_prior_and_gives_switches_no_slab():
     mode = jax.tree.map(np.asarray, jax.jit(elbo.mode_code)(POSTERIOR, switches=1))
-    prior = prior_chances().mean(0)
+    prior = prior_chances(1).mean(0)
     np.testing.assert_allclose(special.expit(mode.prior_logits), prior, atol=1e-3)
     np.testing.assert_array_equal(mode.gates, special.logit(prior) + POSTERIOR.gate_offsets > 0)
     np.testing.assert_array_equal(mode.code[:, 0], mode.gates[:, 0])

@@ -18,7 +18,7 @@ from cibp_jax.protocol import Held, Problem
 WEIGHT = 10.0  # Times the KL weight, against which it pulls.
 _ROWS, _VALUES = 4096, 2**26
 _OVERRULED = 0.3
-_HEAD_START = 0.1  # Of the steps.
+_SLABS_JOIN, _FREE_SWITCHES_JOIN = 0.05, 0.4  # Shares of the steps.
 
 
 def find(held: Held, problem: Problem, switches: int) -> Factors:
@@ -43,6 +43,12 @@ def losses(factors: Factors, x: Array, gate_logits: Array) -> Array:
 
 
 def audible(factors: Factors, units: int, progress: Array) -> Array:
-    """0/1 for each unit. At first the decoder hears only the anchored ones, so that no other learns their factors."""
-    anchored = jnp.pad(factors.found, (0, units - len(factors.found)))
-    return jnp.where((progress < _HEAD_START) & anchored.any(), anchored, 1)
+    """0/1 for each unit: whether the decoder hears it yet.
+
+    Anchored switches come first, so that no other unit learns their factors. Slabs come next, so that free switches
+    do not cut smooth variation into halves.
+    """
+    joins = jnp.pad(
+        _FREE_SWITCHES_JOIN * (1 - factors.found), (0, units - len(factors.found)), constant_values=_SLABS_JOIN
+    )
+    return (progress >= joins * factors.found.any()).astype(jnp.float32)

@@ -28,6 +28,8 @@ _VALIDATION_ROWS = 2048
 _BOUND_SAMPLES = 16
 _WEIGHT_DECAY = 0.02
 _CHROMA = 0.25
+_FEW_ROWS = 20_000  # Below this, the encoder learns the training labels by heart unless it is restrained.
+_SMOOTHING = 0.2
 
 
 def with_vae_defaults(settings: Settings, problem: Problem, gated: bool) -> Settings:
@@ -56,11 +58,11 @@ def with_vae_defaults(settings: Settings, problem: Problem, gated: bool) -> Sett
     else:
         size, small = values / _MNIST_VALUES, values < 512
         defaults = {
-            "widths": (256, 256) if small or rows < 20_000 else (384, 256),
+            "widths": (256, 256) if small or rows < _FEW_ROWS else (384, 256),
             "units": 32 if small else 64,
             "alpha": 5.0 if small else 10.0,
             "learning_rate": 2e-3,
-            "switches": min(8 if small else 12, (settings.units or 32) // 2),
+            "switches": min(8, (settings.units or 32) // 2),
             "zeta": round(200 * size**0.65, 1),
             "kl_weight": round(max(1, 5 * size**0.37), 1),
             "anchor": 1.0,
@@ -92,6 +94,10 @@ class Vae:
     @property
     def paper(self) -> bool:
         return self.settings.recipe == "paper"
+
+    @property
+    def restrained(self) -> bool:
+        return not self.paper and self.problem.train_rows < _FEW_ROWS
 
     @property
     def units(self) -> int:
@@ -136,7 +142,10 @@ class Vae:
         }
         params = {name: variables.pop("params") for name, variables in stats.items()}
         if self.gated:  # q(ν) starts at the prior: its a and b are α and β times the exponentials of these.
-            params["sticks"] = {"log_a": jnp.zeros(self.units), "log_b": jnp.zeros(self.units)}
+            even = -math.log(self.settings.alpha or 1) * (
+                jnp.arange(self.units) < self.switches
+            )  # But a switch at 1/2.
+            params["sticks"] = {"log_a": even.astype(jnp.float32), "log_b": jnp.zeros(self.units)}
         model = {"params": params, "stats": stats, "tuning": self._remembered(self.settings.tuning(), context)}
         return State(model, self.optimizer.init(params))
 
@@ -194,6 +203,8 @@ class Vae:
             gated_slab=not self.paper,
         )
         task = task_losses(scores, batch.y)
+        if step is not None and self.restrained:
+            task = self._restrained_task(model, scores, decoded, batch.y, step)
         loss = elbo.objective(terms, task, zeta=tuning["zeta"], kl_weight=tuning["kl_weight"])
         figures = {"loss": loss, "task": task, **terms._asdict()}
         if self.problem.classes:
@@ -232,8 +243,7 @@ class Vae:
         if self.problem.classes:  # As in training, where the default recipe's decoder sees only whole classes.
             task_code = self.task_code(task_code, task_code.argmax(1))
         decoded, _ = self._run("decoder", model, jnp.concatenate([task_code, confounder_code], axis=1), None)
-        mean = jax.nn.sigmoid(decoded) if self.settings.likelihood == "bernoulli" else decoded
-        return mean.reshape(-1, *self.problem.spec.shape)
+        return self._mean(decoded)
 
     def judge(self, model: Tree, batch: Batch) -> Outputs:
         """`row_losses` with fixed noise, so that validations differ only by the model."""
@@ -269,6 +279,18 @@ class Vae:
         return Method(
             self.settings, {"task": self.settings.batch_size}, *functions, decode=self.decode, diagnose=self.diagnose
         )
+
+    def _mean(self, decoded: Array) -> Array:
+        mean = jax.nn.sigmoid(decoded) if self.settings.likelihood == "bernoulli" else decoded
+        return mean.reshape(-1, *self.problem.spec.shape)
+
+    def _restrained_task(self, model: Tree, scores: Array, decoded: Array, y: Array, step: Step) -> Array:
+        """Smoothed labels, on the inputs and on their reconstructions, whose confounder codes say little of the label."""
+        again = self.encode(model, jax.lax.stop_gradient(self._mean(decoded)), step)[1]
+        losses = task_losses(scores, y) + task_losses(again, y)
+        if not self.problem.classes:
+            return losses
+        return (1 - _SMOOTHING) * losses - _SMOOTHING * (jax.nn.log_softmax(scores) + jax.nn.log_softmax(again)).mean(1)
 
     def _run(self, name: str, model: Tree, x: Array, step: Step | None) -> tuple[Any, Tree]:
         module, stats = getattr(self, name), model["stats"][name]
