@@ -18,10 +18,11 @@ DEVICES = jax.local_device_count()
 
 
 def draw(rng, rows, reverse=False):
-    """Two inputs that both follow the class. The second is a confounder, and follows it the other way if reversed."""
+    """Two inputs that both follow the class. The second shows a confounder, whose tie to the class can be reversed."""
     y = rng.integers(2, size=rows, dtype=np.int32)
-    x = (rng.normal(size=(rows, 2)) + np.outer(2 * y - 1, [1, -1 if reverse else 1])).astype(np.float32)
-    return Batch(x, y, c=x[:, 1:], c_known=np.ones((rows, 1), np.float32))
+    causes = rng.normal(size=(rows, 2)) + np.outer(2 * y - 1, [1, -1 if reverse else 1])
+    x = causes + rng.normal(size=(rows, 2)) * [0, 1]
+    return Batch(x.astype(np.float32), y, c=causes[:, 1:].astype(np.float32), c_known=np.ones((rows, 1), np.float32))
 
 
 def main(steps):
