@@ -285,7 +285,7 @@ class Vae:
         return mean.reshape(-1, *self.problem.spec.shape)
 
     def _restrained_task(self, model: Tree, scores: Array, decoded: Array, y: Array, step: Step) -> Array:
-        """Smoothed labels, on the inputs and on their reconstructions, whose confounder codes say little of the label."""
+        """Smoothed labels, on the inputs and on their reconstructions, so that no switch sways the prediction."""
         again = self.encode(model, jax.lax.stop_gradient(self._mean(decoded)), step)[1]
         losses = task_losses(scores, y) + task_losses(again, y)
         if not self.problem.classes:
