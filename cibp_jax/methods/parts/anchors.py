@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from threadpoolctl import threadpool_limits
 
 from cibp_jax.core.likelihoods import bernoulli_log_likelihood
 from cibp_jax.core.two_valued import Factors, find_factors, whiten
@@ -23,10 +24,11 @@ _SLABS_JOIN, _FREE_SWITCHES_JOIN = 0.05, 0.4  # Shares of the steps.
 
 def find(held: Held, problem: Problem, switches: int) -> Factors:
     rows = held.train.sample(int(np.clip(_VALUES // math.prod(problem.spec.shape), 64, _ROWS)))
-    if "whitened" not in held.memo:
-        held.memo["whitened"] = whiten(rows.inputs().reshape(len(rows), -1))
     classes = rows.y if problem.classes else np.searchsorted(np.quantile(rows.y, np.arange(1, 8) / 8), rows.y)
-    return find_factors(held.memo["whitened"], classes, rows.groups, switches, held.seed)
+    with threadpool_limits(1):  # On these small products, threads gain little, and lose tenfold on a busy machine.
+        if "whitened" not in held.memo:
+            held.memo["whitened"] = whiten(rows.inputs().reshape(len(rows), -1))
+        return find_factors(held.memo["whitened"], classes, rows.groups, switches, held.seed)
 
 
 def losses(factors: Factors, x: Array, gate_logits: Array) -> Array:
