@@ -134,7 +134,9 @@ class JointAdversarial(Adversarial):
     """The same game in far fewer steps: a quick adversary, then one update on the task loss plus λ times its payoff."""
 
     def decay(self, step: Step) -> Array:
-        # Features that move fast outrun the adversary, and bend in ways that hold only where the training rows lie.
+        if self.settings.network == "mlp":
+            return super().decay(step)
+        # Convolutions that move fast outrun the adversary, and bend in ways that hold only where training rows lie.
         return super().decay(step) / (1 + step.tuning["lam"] / 2)
 
     def init(self, key: Array, context: Tree = None) -> State:
