@@ -6,7 +6,7 @@
 3. A penalty pushes the scores and features towards independence of the confounders, given the label.
 4. Dependence that still shows on held-out rows is erased from the features.
 
-λ scales 3, and up to 1 also 2. It is swept, and chosen with the stopping point by `balance.Criterion`.
+λ scales step 3, and up to λ = 1 also step 2. It is swept, and chosen with the stopping point by `balance.Criterion`.
 """
 
 from collections.abc import Mapping

@@ -78,3 +78,12 @@ def test_deconfound_with_a_continuous_label():
 def test_it_asks_for_confounders(method):
     with pytest.raises(cibp_jax.UserError, match="needs --confounders"):
         train(method, confounders=())
+
+
+def test_deconfound_takes_a_tiny_awkward_table():
+    awkward = table(0, 40, 1).assign(x5=1.0, constant=3.0, ward=[f"w{row % 13}" for row in range(40)])
+    awkward.loc[:2, "y"] = 5  # A class too rare to be in every part of the split.
+    keywords = {"inputs": FEATURES, "label": "y", "confounders": "site,age,constant,ward", "steps": 10, "widths": 4}
+    model = cibp_jax.train(table=awkward, report=False, quiet=True, validate_every=5, **keywords)
+    assert [run.status for run in model.trained["deconfound"].runs] == ["done"] * 3
+    assert np.isfinite(model.predict(awkward[FEATURES])["p_5"]).all()

@@ -51,8 +51,5 @@ class Erased(Averaged):
 
     def _hidden(self, model: Tree, batch: Batch) -> Outputs:
         layers = MLP(self.settings.head_widths or (), nn.tanh)
-        return {
-            "hidden": layers.apply(
-                {"params": model["params"]["head"].get("hidden", {})}, self.features(model, batch)[0]
-            )
-        }
+        features, _ = self.features(model, batch)
+        return {"hidden": layers.apply({"params": model["params"]["head"].get("hidden", {})}, features)}

@@ -19,11 +19,11 @@ _TIED = 3.0  # Standard errors.
 
 
 def fit(rows: Rows | None, problem: Problem) -> Tree:
-    """{"keep": 0/1 for each input value, "eraser": …}. With no `rows`, one that changes nothing."""
+    """{"keep": 0/1 for each input value, "eraser": …}. With no `rows`, or vast inputs, it changes nothing."""
     width = math.prod(problem.spec.shape)
     rank = max(1, min(_RANK + problem.confounder_columns, width // 2, _STORED_VALUES // width))
     keep, eraser = np.ones(width, np.float32), Eraser.identity(width)
-    if rows is not None:
+    if rows is not None and width <= _STORED_VALUES:
         rows = rows.sample(int(np.clip(_VALUES // width, 64, _ROWS)))
         if (c := _tied(rows, problem)).size:
             x = rows.inputs().reshape(len(rows), width)
@@ -46,7 +46,7 @@ def _tied(rows: Rows, problem: Problem) -> np.ndarray:
     # Under independence each column's statistic is about χ², with the groups as the observations.
     statistics = (total - within) / np.maximum(total, 1e-12) * len(np.unique(rows.groups)) * rows.c_known.mean(0)
     tied = np.zeros(c.shape[1], bool)
-    for _, start, stop, _ in problem.confounders:
+    for start, stop in ((confounder.start, confounder.stop) for confounder in problem.confounders):
         freedom = (design.shape[1] - 1) * max(1, stop - start - 1)
         statistic = statistics[start:stop].mean() * max(1, stop - start - 1)
         tied[start:stop] = statistic > freedom + _TIED * math.sqrt(2 * freedom)

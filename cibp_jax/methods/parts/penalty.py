@@ -28,11 +28,11 @@ def dependence(scores: Array, features: Array, batch: Batch, problem: Problem) -
     some = slice(_PAIRED_ROWS)
     apart = distances(features[some])
     correlation = distance = jnp.zeros(())
-    for _, start, stop, _ in problem.confounders:
-        own = c[:, start:stop]
+    for confounder in problem.confounders:
+        own, recorded = c[:, confounder.start : confounder.stop], known[some, confounder.start]
         products = jnp.sum((scores.T @ own) ** 2) - (scores**2).sum(1) @ (own**2).sum(1)
         correlation += products / (jnp.linalg.norm(scores.T @ scores + 1e-6) * jnp.linalg.norm(own.T @ own) + 1e-3)
-        distance += distance_correlation(apart, distances(own[some]), strata[some], known[some, start])
+        distance += distance_correlation(apart, distances(own[some]), strata[some], recorded)
     return {"correlation": correlation, "distance_correlation": distance}
 
 
