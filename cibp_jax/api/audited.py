@@ -12,7 +12,7 @@ from cibp_jax.data.columns import read_categories, read_numbers
 from cibp_jax.data.dataset import Variable
 from cibp_jax.data.readers.arrays import is_array_file, read_array
 from cibp_jax.data.readers.features import select_columns
-from cibp_jax.data.table import find_column
+from cibp_jax.data.table import find_column, is_table_file, read_table
 from cibp_jax.data.wording import name_rows, name_some
 from cibp_jax.errors import UserError, unknown_name
 from cibp_jax.evaluation.audit import Audited, from_predictions
@@ -59,7 +59,9 @@ def _select(table: pd.DataFrame, options: AuditOptions) -> tuple[pd.DataFrame, l
     source = options.prediction
     if source is None:
         raise UserError(f"Pass --prediction, the model's output. The table has {name_some(table.columns)}.")
-    if isinstance(source, str | os.PathLike) and not is_array_file(source):
+    if is_table_file(source) and source not in table.columns:
+        source = read_table(source)
+    elif isinstance(source, str | os.PathLike) and not is_array_file(source):
         text = os.fspath(source)
         source = [text] if text in table.columns else [name.strip() for name in text.split(",") if name.strip()]
     roles = {find_column(table, name): "--confounders" for name in options.confounders}
@@ -84,7 +86,10 @@ def _are_names(source: Any, table: pd.DataFrame) -> bool:
 
 def _as_frame(source: Any) -> pd.DataFrame:
     if isinstance(source, pd.DataFrame):
-        return source.rename(columns=str)
+        frame = source.rename(columns=str)
+        others = [name for name in frame if name != "prediction"]
+        # `predict` gives the class beside its probabilities, which already imply it.
+        return frame[others] if others and all(name.startswith("p_") for name in others) else frame
     if np.ndim(source) == 1:
         return pd.DataFrame({"--prediction": np.asarray(source)})
     array = read_array(source)

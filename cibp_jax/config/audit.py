@@ -14,7 +14,8 @@ class AuditOptions(ColumnOptions):
     prediction: Any = option(
         None,
         "A column of scores, probabilities, classes or amounts; several columns of class probabilities or of an "
-        "embedding, as a list or a glob; or a .npy, .npz or .npz:key whose rows match the table's.",
+        "embedding, as a list or a glob; or a file whose rows match the table's: .npy, .npz:key, or the CSV "
+        "of `cibp predict`.",
     )
     positive: str | None = option(None, "The class that a higher score stands for, when there are two.")
     threshold: float | None = option(None, "The score from which a row counts as the --positive class.")

@@ -14,11 +14,9 @@ from cibp_jax.data.dataset import InputSpec
 from cibp_jax.data.readers.arrays import arrange, arrange_as, is_array_file, read_array
 from cibp_jax.data.readers.features import read_features, select_columns
 from cibp_jax.data.readers.files import Examples, holds_paths, read_files
-from cibp_jax.data.table import folder_of, read_table
+from cibp_jax.data.table import folder_of, is_table_file, read_table
 from cibp_jax.data.wording import name_some
 from cibp_jax.errors import UserError
-
-_TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx", ".parquet")
 
 
 def read_training_inputs(
@@ -103,7 +101,8 @@ def _columns(inputs: Any, table: pd.DataFrame | None, table_source: Any) -> tupl
         if table is not None and (names[0] in table.columns or not os.path.isfile(names[0])):
             return table, names, folder_of(table_source)
         inputs = pd.DataFrame({"file": names})
-    elif not (text := os.fspath(inputs)).lower().endswith(_TABLE_SUFFIXES):
+    elif not is_table_file(inputs):
+        text = os.fspath(inputs)
         if os.path.exists(text) and (table is None or text not in table.columns):
             if table is not None or not os.path.isfile(text):
                 raise UserError(

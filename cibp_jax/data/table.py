@@ -54,6 +54,12 @@ def read_table(source: TableSource) -> pd.DataFrame:
     return table
 
 
+def is_table_file(source: object) -> bool:
+    """Whether a flag that may also name columns names a table."""
+    suffixes = (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".xlsx", ".parquet")
+    return isinstance(source, str | os.PathLike) and os.fspath(source).lower().endswith(suffixes)
+
+
 def folder_of(source: TableSource | None) -> Path:
     """Where the relative paths in a table start from."""
     return _locate(source)[0].parent if isinstance(source, str | os.PathLike) else Path()

@@ -152,3 +152,16 @@ def test_a_training_workdir_is_left_alone(table, tmp_path):
 def test_an_audit_needs_neither_jax_nor_matplotlib():
     code = "import sys, cibp_jax.api.audit; sys.exit('jax' in sys.modules or 'matplotlib' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_the_output_of_predict_is_audited_as_it_is(table, tmp_path):
+    predicted = np.where(table.score > 0.5, "AD", "control")
+    output = pd.DataFrame({"prediction": predicted, "p_AD": table.score, "p_control": 1 - table.score})
+    output.to_csv(tmp_path / "predictions.csv", index=False)
+    expected = run(table.join(output), label="dx", prediction="p_AD,p_control")
+    for source in (output, str(tmp_path / "predictions.csv")):
+        result = run(table, label="dx", prediction=source)
+        assert "class probabilities" in result.results["notes"][-1]
+        assert result.dcor2 == pytest.approx(expected.dcor2)
+    with pytest.raises(UserError, match="--prediction has 360 rows, but the table has 90"):
+        run(table[:90], label="dx", prediction=tmp_path / "predictions.csv")
