@@ -3,8 +3,8 @@
     python benchmarks/soak.py [--trials 20] [--kills 1] [-- flags of cibp train]
 
 Each kill falls between the creation of the workdir and the time that a whole job takes. The default job saves after
-every chunk, so most of that time is spent writing. Weights, curves and metrics must match an uninterrupted run's, bit
-for bit. It uses the CPU, since a GPU's sums need not repeat exactly.
+every chunk, so once it has compiled, most kills fall in a save. Weights, curves and metrics must match an
+uninterrupted run's, bit for bit. It uses the CPU, since a GPU's sums need not repeat exactly.
 """
 
 import argparse

@@ -25,7 +25,8 @@ def run_key(seed: int, fold: int) -> np.ndarray:
 
 
 def key_for(key: Array | np.ndarray, purpose: str) -> Array:
-    return jax.random.fold_in(jax.random.wrap_key_data(key, impl="threefry2x32"), zlib.crc32(purpose.encode()))
+    typed = jax.random.wrap_key_data(jnp.asarray(key), impl="threefry2x32")
+    return jax.random.fold_in(typed, zlib.crc32(purpose.encode()))
 
 
 def make_pool(train: np.ndarray, weights: np.ndarray | None, seed: int, longest_fold: int) -> Pool:

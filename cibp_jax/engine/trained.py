@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import math
+import operator
 from collections.abc import Callable, Sequence
 
 import jax
@@ -32,19 +33,20 @@ class Trained:
 
     @classmethod
     def read(cls, workdir: Workdir, name: str, method: Method, problem: Problem, count: int) -> "Trained":
-        runs: list[Run] = []
-        saved: list[Tree] = []
+        runs: dict[int, Run] = {}
+        saved: dict[int, Tree] = {}
         damage: list[str] = []
         for part in workdir.parts(name):
             if final := part.final.newest(damage.append):
-                runs += [Run(**fields) for fields in final[1]["runs"]]
-                saved += [jax.tree.map(lambda array, i=i: array[i], final[0]) for i in range(len(part.runs))]
+                for slot, fields in enumerate(final[1]["runs"]):  # By index, since parts copied together may overlap.
+                    runs[fields["index"]] = Run(**fields)
+                    saved[fields["index"]] = jax.tree.map(operator.itemgetter(slot), final[0])
         if len(runs) < count:
             raise UserError(
                 " ".join([*damage, f"Only {len(runs)} of the {count} runs of {name} in {workdir.path} have finished."])
                 + " Run the same `cibp train` command again to finish them."
             )
-        return cls(name, method, problem, runs, saved)
+        return cls(name, method, problem, [runs[i] for i in range(count)], [saved[i] for i in range(count)])
 
     @property
     def settings(self) -> Settings:

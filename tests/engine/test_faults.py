@@ -191,6 +191,13 @@ def test_a_workdir_in_use_is_refused(held, share, tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["locks"]
 
 
+def test_parts_that_overlap_give_each_run_its_own_model(tmp_path):
+    expected = tiny.results(tiny.train(tmp_path / "a", seeds=3))
+    tiny.train(tmp_path / "b", seeds=3, slice="0/3")
+    shutil.copytree(tmp_path / "a/checkpoints", tmp_path / "b/checkpoints", dirs_exist_ok=True)
+    tiny.assert_close(tiny.results(cibp_jax.load(tmp_path / "b")), expected)
+
+
 def test_slices_merge_into_the_results_of_one_job(tmp_path, monkeypatch):
     tiny.table().to_csv(tmp_path / "table.csv", index=False)
     workdir, job = tmp_path / "array", {"table": tmp_path / "table.csv", "seeds": 3, "wave": 1}
