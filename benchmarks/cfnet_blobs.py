@@ -37,15 +37,18 @@ def regression_figures(trained, run, data):
     return {"MAE": np.abs(errors).mean(), "gap": abs(np.linalg.lstsq(design, errors)[0][0])}
 
 
-def main(dataset="blobs", **keywords):
-    data = load_dataset(DataOptions(dataset=dataset))
+def main(dataset="blobs", data_seed=0, **keywords):
+    data = load_dataset(DataOptions(dataset=dataset, data_seed=data_seed))
     roles = {"label": data.label.name, "confounders": [data.confounders[0].name], "split": "part"}
     model = cibp_jax.train(
         table=data.table.assign(part=data.split), inputs=data.inputs, report=False, quiet=True, **roles, **keywords
     )
     figures = classification_figures if data.label.categorical else regression_figures
     for name, trained in model.trained.items():
-        rows = [{**figures(trained, run, data), "step kept": run.best_step} for run in trained.chosen]
+        rows = [
+            {**figures(trained, run, data), "step kept": run.best_step, "validation criterion": run.criterion}
+            for run in trained.chosen
+        ]
         print(f"{name}, {len(rows)} of {len(trained.runs)} runs")
         for key in rows[0]:
             median, low, high = np.quantile([row[key] for row in rows], [0.5, 0, 1])

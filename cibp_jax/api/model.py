@@ -12,6 +12,7 @@ import pandas as pd
 from cibp_jax.api import record
 from cibp_jax.data.atomic import replacing
 from cibp_jax.data.load import NewRows, load_new_rows
+from cibp_jax.data.scaling import range_warnings
 from cibp_jax.data.table import write_csv
 from cibp_jax.engine import runtime
 from cibp_jax.engine.plan import Run
@@ -166,7 +167,7 @@ def _new_rows(trained: Trained, table: Any, inputs: Any, cache: str) -> NewRows:
         table, inputs = None, table
     needed = {each.name: each.levels for each in trained.problem.confounders if trained.method.needs_confounders}
     rows = load_new_rows(table, inputs, trained.problem.spec, needed, Path(cache))
-    for note in rows.notes:
+    for note in (*rows.notes, *range_warnings(rows.inputs, trained.scaling(trained.best), trained.problem)):
         warnings.warn(note.removeprefix("Warning: "), DataWarning, stacklevel=3)
     return rows
 

@@ -6,9 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cibp_jax.data.dataset import Dataset, Variable
+from cibp_jax.data.wording import name_some
 from cibp_jax.protocol import Batch, Confounder, Problem
 
 _BLOCK_VALUES = 2**22
+_FAR_DEVIATIONS = 10
 _MAX_FIT_VALUES = 2**28  # Beyond this, evenly spaced rows give the same mean and spread.
 
 
@@ -81,6 +83,18 @@ def fit_scaling(stored: Stored, train: np.ndarray, problem: Problem) -> Scaling:
         if confounder.levels is None:
             c_shift[confounder.start], c_scale[confounder.start] = _moments(stored.c[train, confounder.start])
     return Scaling(*(np.asarray(value, np.float32) for value in (*x, *y, c_shift, c_scale)))
+
+
+def range_warnings(inputs: np.ndarray, scaling: Scaling, problem: Problem) -> list[str]:
+    """A warning if most new rows lie far outside the training rows, as they do after a change of units."""
+    sample = inputs[_spaced(np.arange(len(inputs)), _BLOCK_VALUES // inputs[0].size)].astype(np.float64)
+    distances = np.abs((sample - scaling.x_shift) / scaling.x_scale).reshape(len(sample), -1, sample.shape[-1])
+    far = np.flatnonzero(np.median(distances.mean(1), axis=0) > (1 if problem.unit_range else _FAR_DEVIATIONS))
+    if not len(far):
+        return []
+    names = problem.spec.channels
+    which = f"values of {name_some(names[index] for index in far)}" if names else "inputs"
+    return [f"Warning: the {which} lie far outside those seen in training. Check their units and scale."]
 
 
 def _is_picture(dataset: Dataset, train: np.ndarray) -> bool:

@@ -132,7 +132,7 @@ def _feature_blocks(results: Results) -> list[Block]:
         caption = f"{_features_in_use(results)}: their means have a variance above 0.01 between rows."
         return [*blocks, results.run_table(caption, ["Features"], [(["In use"], ("features", "in_use"))])]
     counts = {"in_use": "In use", "varying": "Open in some rows only", "active_per_row": "Open in a row, on average"}
-    caption = f"{_features_in_use(results)}: their gates are open in at least 1% of rows."
+    caption = f"{_features_in_use(results)}: their codes have a variance above 0.01 between rows."
     blocks.append(
         results.run_table(caption, ["Features"], [([text], ("features", key)) for key, text in counts.items()])
     )

@@ -49,9 +49,10 @@ def test_constant_gates_and_columns_have_no_tie():
 
 
 @pytest.mark.parametrize(("used", "full"), [(8, False), (9, True)])
-def test_usage_counts_open_gates_or_varying_means(used, full):
+def test_usage_counts_units_whose_code_varies(used, full):
     values = np.random.default_rng(0).integers(2, size=(200, 10)) * (np.arange(10) < used)
     values[0] = 1  # One row in 200 is too few to count.
+    values[:, -1] = 1  # Nor does a gate that is always open and says nothing.
     for found in (gates.usage(values, values), gates.usage(values, None)):
         assert (found["in_use"], found["nearly_full"]) == (used, full)
 

@@ -76,8 +76,8 @@ def varying_units(gates: np.ndarray) -> np.ndarray:
 
 
 def usage(code: np.ndarray, gates: np.ndarray | None) -> dict[str, Any]:
-    """How much of the truncation K is used. Without gates, a unit is in use if its mean varies between rows."""
-    in_use = int(np.sum(code.var(0) > _ACTIVE_VARIANCE if gates is None else gates.mean(0, float) >= RARE))
+    """How much of the truncation K is used. A unit is in use if its code varies: an open gate alone may say nothing."""
+    in_use = int(np.sum(code.var(0) > _ACTIVE_VARIANCE))
     found = {"units": code.shape[1], "in_use": in_use, "nearly_full": in_use >= NEARLY_FULL * code.shape[1]}
     if gates is None:
         return found
