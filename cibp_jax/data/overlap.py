@@ -31,7 +31,7 @@ def inseparable(label: Variable, confounder: Variable) -> str | None:
         return None
     return (
         f"The confounder {confounder.name!r} cannot be separated from the label {label.name!r}: {reason}. "
-        "No method can tell their effects apart in these data."
+        f"No method can tell their effects apart in these {len(label.values):,} rows."
     )
 
 

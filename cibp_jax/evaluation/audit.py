@@ -131,7 +131,10 @@ class _Scoring(NamedTuple):
         if self.predictions is None or not len(rows):
             return None
         label, predictions = self.label.take(rows), self.predictions.take(rows)
-        return scores_with_intervals(label, predictions, self.groups[rows], seed=self.seed)
+        found = scores_with_intervals(label, predictions, self.groups[rows], seed=self.seed)
+        # With no mistakes every resample agrees, however few the rows. That is no evidence of certainty.
+        unknown = {"low": np.nan, "high": np.nan}
+        return {name: score | unknown if score["low"] == score["high"] else score for name, score in found.items()}
 
     def against(self, confounders: Sequence[Variable]) -> dict[str, Any]:
         """What the confounders predict on their own, and the model's scores once they cannot help."""

@@ -67,13 +67,15 @@ def paired_difference(
 
 
 def cell_accuracies(label: Variable, predictions: Predictions, strata: Variable) -> np.ndarray:
-    """The accuracy in each (class × stratum) cell of five rows or more; in every cell, if none is that large."""
+    """The accuracy in each (class × stratum) cell of five rows or more. A class with none keeps all its cells."""
     known = recorded(strata)
     if not len(known):
         return np.array([np.nan])
     cells = rows_by_code(label.values[known] * len(strata.levels or ()) + strata.values[known])
     correct = (predictions.values == label.values)[known]
-    return np.array([correct[rows].mean() for rows in [c for c in cells if len(c) >= _FEWEST_IN_CELL] or cells])
+    classes = label.values[known][[rows[0] for rows in cells]]
+    large = np.array([len(rows) >= _FEWEST_IN_CELL for rows in cells])
+    return np.array([correct[rows].mean() for rows in cells])[large | ~np.isin(classes, classes[large])]
 
 
 def _resampled(groups: np.ndarray, resamples: int, seed: int) -> Iterator[np.ndarray]:

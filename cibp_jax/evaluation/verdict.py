@@ -3,6 +3,7 @@
 from typing import Any
 
 _FEW_GROUPS = 20
+_FEW_ROWS = 10  # Below this, a confounder often lines up with the label by chance.
 _SHAPES = {
     "curve": "The evidence is strongest for a pattern that is not a straight line or a simple shift.",
     "other": "The evidence is strongest for a change in spread, or for an effect that differs from label to label.",
@@ -11,8 +12,11 @@ _SHAPES = {
 
 def verdict(name: str, finding: dict[str, Any], audit: dict[str, Any]) -> str:
     """What one confounder's entry of `audit` does and does not show."""
+    too_few = finding["rows"] < _FEW_ROWS
     if finding["p_value"] is None:
         reason = finding["inseparable"] or "It does not vary among rows of the same label."
+        if too_few:
+            reason = f"It is recorded in too few of these rows: {finding['rows']}."
         return f"{name}: cannot be tested, so the model may or may not rely on it. {reason}"
     p = f"p = {finding['p_value']:.2g}"
     if finding["p_adjusted"] != finding["p_value"]:
@@ -26,7 +30,7 @@ def verdict(name: str, finding: dict[str, Any], audit: dict[str, Any]) -> str:
         sentences.append(_what_remains_possible(finding, audit["score_name"]))
         if finding["groups"] < _FEW_GROUPS:
             sentences.append(f"With only {finding['groups']} independent groups, even a strong effect can be missed.")
-    return " ".join(filter(None, [*sentences, finding["inseparable"]]))
+    return " ".join(filter(None, [*sentences, None if too_few else finding["inseparable"]]))
 
 
 def _direction(name: str, finding: dict[str, Any], score: str) -> str | None:

@@ -40,6 +40,7 @@ def write_training_report(path: str | Path, metrics: Results, arrays: Results) -
 def summary_lines(metrics: Results) -> list[str]:
     """The main results of each method, for the terminal."""
     lines = [f"Warning: {warning}" for warning in _warnings(metrics)]
+    unit = _unit(metrics["data"])
     for name, method in _analysed(metrics).items():
         performance = method["performance"]
         seeds = len(_first_test(method)["seeds"])
@@ -51,7 +52,7 @@ def summary_lines(metrics: Results) -> list[str]:
                 + (f" [{number(dig(result['worst'], *keys))}]" if seeds > 1 else "")
                 for title, keys in _main_columns(performance["headline"], result["median"])
             ]
-            lines.append(f"  {test} ({result['rows']:,} rows): {'; '.join(figures)}")
+            lines.append(f"  {test} ({result['rows']:,} {unit}): {'; '.join(figures)}")
         lines += [f"  {finding['verdict']}" for finding in _first_test(method)["audit"]["confounders"].values()]
         if method.get("latents"):
             from cibp_jax.reporting import latents
@@ -131,7 +132,8 @@ def _summary_blocks(metrics: Results) -> list[Block]:
     blocks.append(Table("Held-out results.", ["Method", "Rows", "Seed", *(title for title, _ in columns)], rows))
     if audit["confounders"]:
         evenness = (
-            "A cell is one class in one stratum of the confounder: a category, or the lower or upper half of an amount."
+            "A cell is one class in one stratum of the confounder: a category, or the lower or upper half of an "
+            "amount. Cells of under five rows are left out, unless their class has no larger one."
             if audit["classes"]
             else "The error gap is the range of the mean signed error over the confounder's categories or halves."
         )
@@ -253,10 +255,16 @@ def _training_blocks(method: Results) -> list[Block]:
     return [*blocks, Table("Every run.", header, rows, folded=len(rows) > 8)]
 
 
+def _unit(data: Results) -> str:
+    return "beats" if data["spec"]["source"] == "wfdb" else "rows"
+
+
 def _data_blocks(metrics: Results) -> list[Block]:
     data, methods = metrics["data"], metrics["methods"]
     shape = " × ".join(map(str, data["spec"]["shape"]))
-    blocks: list[Block] = [Text([f"{data['name']} has {data['rows']:,} rows of shape {shape}.", *data["notes"]])]
+    blocks: list[Block] = [
+        Text([f"{data['name']} has {data['rows']:,} {_unit(data)} of shape {shape}.", *data["notes"]])
+    ]
     parts = list(data["folds"][0])
     rows = [[index, *(fold.get(part) for part in parts)] for index, fold in enumerate(data["folds"])]
     blocks.append(Table("Rows in each part of the split.", ["Fold", *parts], rows))

@@ -54,7 +54,8 @@ def score_sentence(audit: dict[str, Any]) -> str | None:
     if not audit["scores"]:
         return None
     score = audit["headline"]
-    sentence = f"{SCORE_NAMES[score]}, with its 95% interval, is {with_interval(audit['scores'][score])}."
+    aside = "" if audit["scores"][score]["low"] is None else ", with its 95% interval,"
+    sentence = f"{SCORE_NAMES[score]}{aside} is {with_interval(audit['scores'][score])}."
     if not audit["confounders"]:
         return sentence
     joint = audit["together"] or next(iter(audit["confounders"].values()))

@@ -165,3 +165,16 @@ def test_the_output_of_predict_is_audited_as_it_is(table, tmp_path):
         assert result.dcor2 == pytest.approx(expected.dcor2)
     with pytest.raises(UserError, match="--prediction has 360 rows, but the table has 90"):
         run(table[:90], label="dx", prediction=tmp_path / "predictions.csv")
+
+
+def test_a_perfect_score_claims_no_interval(table):
+    result = run(table[:30].assign(called=table.y), prediction="called")
+    assert result.results["scores"]["accuracy"] == {"value": 1, "low": None, "high": None}
+    assert "Balanced accuracy is 1.000." in str(result)
+
+
+def test_two_rows_do_not_show_that_a_confounder_equals_the_label(table):
+    sparse = table.assign(age=table.age[table.drop_duplicates("y").index])
+    verdict = run(sparse).results["confounders"]["age"]["verdict"]
+    assert "too few of these rows: 2" in verdict
+    assert "equals the label" not in verdict

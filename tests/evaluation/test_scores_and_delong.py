@@ -82,6 +82,12 @@ def test_cells_leave_out_the_tiny_and_the_unrecorded():
     assert list(cell_accuracies(label, Predictions(called), strata)) == [1, 0.2, 0.6]
 
 
+def test_cells_never_hide_a_whole_class():
+    label = Variable("y", np.array([0.0] * 5 + [1] * 4), ("a", "b"))
+    strata = Variable("c", np.zeros(9), ("p",))
+    assert list(cell_accuracies(label, Predictions(np.zeros(9)), strata)) == [1, 0]
+
+
 def test_delong_agrees_with_its_definition_and_with_obuchowski_on_copies():
     label, predictions = classified(1)
     positive, first, second = label.values == 1, predictions.probabilities[:, 1], -predictions.probabilities[:, 0]
