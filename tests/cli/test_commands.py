@@ -46,6 +46,15 @@ def test_predict_gives_each_row_in_the_users_spelling_from_reordered_columns(stu
     np.testing.assert_allclose(written["p_Ill"], np.mean(single, 0), atol=1e-6)
 
 
+def test_predict_warns_of_a_column_in_other_units(study, tmp_path, capsys):
+    folder, table = study
+    flags = [f"--workdir={folder / 'run'}", f"--table={tmp_path / 'new.csv'}", f"--output={tmp_path / 'out.csv'}"]
+    for factor in (1, 1000):
+        table.assign(f_marker=factor * table["f_marker"]).to_csv(tmp_path / "new.csv", index=False)
+        assert run(["predict", *flags]) == 0
+        assert ("values of 'f_marker' lie far outside" in capsys.readouterr().err) == (factor > 1)
+
+
 def test_the_same_command_again_changes_nothing_and_another_is_refused(study, capsys):
     folder, _ = study
     before = contents(folder / "run")
