@@ -63,7 +63,10 @@ def saved_problem(config: dict[str, Any]) -> Problem:
     return Problem(
         spec=InputSpec(**saved["spec"]),
         classes=saved["classes"] and tuple(saved["classes"]),
-        confounders=tuple(Confounder(*rest, levels and tuple(levels)) for *rest, levels in saved["confounders"]),
+        confounders=tuple(
+            Confounder(name, start, stop, levels and tuple(levels))
+            for name, start, stop, levels in saved["confounders"]
+        ),
         train_rows=saved["train_rows"],
         unit_range=saved["unit_range"],
     )

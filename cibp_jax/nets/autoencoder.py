@@ -1,5 +1,6 @@
 """The encoder and decoder of cIBP-VAE and c-VAE."""
 
+import functools
 import math
 
 import flax.linen as nn
@@ -27,7 +28,7 @@ class Encoder(nn.Module):
     @nn.compact
     def __call__(self, x: Array, train: bool = False, axis_name: str | None = None) -> tuple[Array, Array]:
         if self.chroma != 1:
-            grey = sum(jnp.unstack(x, axis=-1))[..., None] / x.shape[-1]
+            grey = functools.reduce(jnp.add, jnp.unstack(x, axis=-1))[..., None] / x.shape[-1]
             x = grey + self.chroma * (x - grey)
         features = self.trunk(x, train, axis_name)
         small = nn.initializers.variance_scaling(0.1, "fan_in", "normal")  # So that codes start near their prior.

@@ -175,7 +175,9 @@ class JointAdversarial(Adversarial):
 
 def adversarial_method(settings: Settings, problem: Problem, name: str, objective: Objective) -> Method:
     paper = settings.recipe == "paper"
-    settings = with_cohort_defaults(settings, problem, name, lam=1.0 if paper else 7.0)
+    # On few rows the adversary always finds chance correlations, and a strong λ then stops the task from being learnt.
+    lam = 1.0 if paper else round(float(np.clip(7 * problem.train_rows / 1000, 1, 7)), 1)
+    settings = with_cohort_defaults(settings, problem, name, lam)
     settings = settings.with_defaults(adversary_learning_rate=2e-4 if paper else 1e-2)
     return (Adversarial if paper else JointAdversarial)(settings, problem, objective=objective).method()
 
