@@ -20,10 +20,11 @@ set_up() {
   fi
   # shellcheck disable=SC1091
   . .venv/bin/activate
+  unset PYTHONDONTWRITEBYTECODE # Modules are compiled on first use, which is far quicker than pip compiling them all.
   stamp=".venv/installed-${extras:-base}-$(cat setup.cfg constraints.txt | cksum | cut -d' ' -f1)"
   if [ ! -e "$stamp" ]; then
     echo "Installing cibp_jax into .venv. This happens once."
-    python -m pip install --quiet --disable-pip-version-check -c constraints.txt -e ".${extras:+[$extras]}"
+    python -m pip install --quiet --no-compile --disable-pip-version-check -c constraints.txt -e ".${extras:+[$extras]}"
     touch "$stamp"
   fi
 }
