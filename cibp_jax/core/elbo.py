@@ -176,7 +176,8 @@ def _sticks(posterior: Posterior) -> tuple[Array, Array]:
 
 def _prior_logits(log_nu: Array, switches: int) -> Array:
     """Each switch has a stick to itself. In the chain, a rare switch would make every later unit rarer still."""
-    return logit_from_log(jnp.concatenate([log_nu[:switches], stick_breaking(log_nu[switches:])]))
+    chained = _has_slab(log_nu, switches)
+    return logit_from_log(jnp.where(chained, stick_breaking(jnp.where(chained, log_nu, 0)), log_nu))
 
 
 def _has_slab(units: Array, switches: int) -> Array:
