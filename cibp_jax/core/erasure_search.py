@@ -162,11 +162,12 @@ def _chi_square_limit(freedom: int) -> float:
 def unrecorded(x: np.ndarray, c: np.ndarray, y: np.ndarray, groups: np.ndarray) -> np.ndarray:
     """Which columns of `x` are stuck at one value in a level of a confounder, such as a lead that one device lacks.
 
-    Rows with the same labels must often differ from that value elsewhere. If such columns are over a third of
-    those that vary, none is named: too little would be left.
+    Rows with the same labels must often differ from that value elsewhere. None is named if over a third of the
+    columns that vary are stuck in some level, however seldom they differ: the confounder then moves the signal
+    between columns, as colour does, and would still show in those that were left.
     """
     first = np.unique(groups, return_index=True)[1]
-    stuck, design = np.zeros(x.shape[1], bool), label_design(y)
+    (stuck, telling), design = np.zeros((2, x.shape[1]), bool), label_design(y)
     for column in c.T:
         inside, outside = column == 1, first[column[first] == 0]
         if (count := inside[first].sum()) < _STUCK_GROUPS or len(outside) < _STUCK_GROUPS:
@@ -174,5 +175,6 @@ def unrecorded(x: np.ndarray, c: np.ndarray, y: np.ndarray, groups: np.ndarray) 
         constant = np.flatnonzero(np.ptp(x[inside], axis=0) == 0)
         differs = x[np.ix_(outside, constant)] != x[inside.argmax(), constant]
         rate = design[first[inside[first]]].mean(0) @ np.linalg.pinv(design[outside], 1e-8) @ differs
+        telling[constant] |= rate * count >= _STUCK_GROUPS
         stuck[constant] |= (rate * count >= _STUCK_GROUPS) & (rate >= 0.5)
-    return stuck & (3 * stuck.sum() <= np.count_nonzero(np.ptp(x, axis=0)))
+    return stuck & (3 * telling.sum() <= np.count_nonzero(np.ptp(x, axis=0)))

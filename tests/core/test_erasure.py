@@ -123,3 +123,14 @@ def test_only_a_column_that_one_level_lacks_is_unrecorded():
     x[site, 5] = 0
     x[y == 1, 6] = 0  # Stuck at the site too, but because of the label.
     assert np.flatnonzero(unrecorded(x, site[:, None].astype(float), y, np.arange(len(y)))).tolist() == [5]
+
+
+def test_a_colour_that_moves_the_picture_between_channels_zeroes_nothing():
+    rng = np.random.default_rng(0)
+    y, colour = rng.integers(2, size=900), rng.integers(3, size=900)
+    # As in handwriting: a few pixels are mostly inked, and many are seldom.
+    ink = rng.random((900, 40)) < np.where(np.arange(40) < 5, 0.95, 0.3)
+    ink = ink * rng.random(ink.shape)
+    channels = np.array([[1, 1, 1], [1, 0, 1], [1, 1, 0]])[colour]
+    x = (ink[:, :, None] * channels[:, None]).reshape(900, -1)
+    assert not unrecorded(x, np.eye(3)[colour], y, np.arange(900)).any()
