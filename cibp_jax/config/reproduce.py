@@ -13,6 +13,9 @@ class ReproduceOptions(Options):
     workdir: str | None = option(None, "The folder for the report, results.json and a workdir for each training job.")
     data_dir: str | None = option(None, "Where the experiment's data is.")
     seeds: int | None = option(None, "How many seeds. Default: the experiment's own.", low=1, high=1000)
+    data_seed: int | None = option(
+        None, "Draws the simulated data, planted factors and splits. Default: 0.", low=0, high=2**31 - 1
+    )
     steps: int | None = option(None, "Train exactly this many steps. Default: the experiment's own.", low=1, high=10**9)
     recipe: str | None = option(
         None, "Train in this recipe only. Default: the experiment's own.", choices=("default", "paper")

@@ -17,6 +17,7 @@ _CLEAR = 3.0  # Standard errors.
 _SPREAD_RATIO = 5.0  # A direction's variance must change by this factor to count as the confounder's own.
 _SPREAD_COLUMNS = 16
 _STUCK_GROUPS = 15
+_GAIN_AXES = 32
 
 
 @dataclasses.dataclass(frozen=True)
@@ -72,6 +73,24 @@ class Search:
         _, values, directions = np.linalg.svd(found, full_matrices=False)
         directions = directions[values > 0.5]  # Two levels of one confounder find the same directions.
         return directions * np.sqrt(variances) @ axes
+
+    def gains(self, spreads: np.ndarray) -> np.ndarray:
+        """For each column of `c`, how it changes the logarithm of a factor on the whole input, or 0.
+
+        A row's size is its median along the main axes, without the `spreads`. A gain moves all of them, where a
+        pattern or faint noise moves few.
+        """
+        axes, variances, _ = self._axes
+        if len(axes) < _GAIN_AXES // 4:
+            return np.zeros(self.c.shape[1])
+        white, known = self._scores / np.sqrt(variances), spreads @ axes.T / np.sqrt(variances)
+        white = (white - white @ known.T @ known)[:, -_GAIN_AXES:]
+        sizes = residuals(np.log(np.median(np.abs(white), axis=1, keepdims=True) + 1e-6), self._design)
+        within = residuals(self.c, self._design)
+        solver = np.linalg.pinv(within, 1e-6)
+        slopes = solver @ sizes
+        errors = np.sqrt([self._noise(sizes - within @ slopes, row[:, None]) for row in solver])
+        return np.where(np.abs(slopes) > _CLEAR * errors, slopes, 0)[:, 0]
 
     def affordable(self, patterns: np.ndarray, share: float) -> np.ndarray:
         """Those of `patterns`, taken in order, whose erasure costs at most `share` of the label's linear signal.

@@ -18,8 +18,8 @@ from cibp_jax.reporting.wording import number, setting_text, with_interval
 
 METHODS = ("plain", "deconfound", "reweight", "leace", "mdn", "cfnet", "zafar", "sadeghi", "xie")
 ORACLE = "oracle"
-# These sweep nothing of their own accord, so they are given a choice of strengths as the others have.
-_SWEEPS = dict.fromkeys(("cfnet", "zafar", "sadeghi", "xie"), "lam=1,3")
+# These sweep nothing of their own accord, so they are given three strengths, as the others have.
+_SWEEPS = dict.fromkeys(("cfnet", "zafar", "sadeghi", "xie"), "lam=1,3,7")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -120,7 +120,9 @@ def _entries(options: ReproduceOptions, name: str, benchmark: Benchmark, methods
     arms |= {method: (method, benchmark.data_option) for method in methods}
     entries = {}
     for title, (method, data) in arms.items():
-        job = Job(options, f"{name}/{title}", method=method, data_option=data, sweep=_SWEEPS.get(method), **shared)
+        sweep = _SWEEPS.get(method)
+        folder = f"{name}/{title}_swept" if sweep else f"{name}/{title}"
+        job = Job(options, folder, method=method, data_option=data, sweep=sweep, **shared)
         entries[title] = Entry.of(job.method(method))
     return entries
 

@@ -1,6 +1,6 @@
 """Removal with no adversary and nothing to tune. It predicts without the confounders.
 
-1. The confounders' patterns are erased from the inputs.
+1. The confounders' patterns are erased from the inputs, and a gain that follows them is shuffled between rows.
 2. In training, the logits are given what the confounders say of the label, so the network gains nothing by learning
    it (logit adjustment; Menon et al., 2021). A continuous label gets balancing weights instead.
 3. A penalty pushes the scores and features towards independence of the confounders, given the label.
@@ -35,7 +35,8 @@ class Deconfound(Erased):
         tie = training_tie(held, self.problem)
         # Kish's effective share of the rows. The task loss shrinks with it once the tie is given away.
         share = 1 / np.mean(balanced_weights(held.train, self.problem, tie) ** 2)
-        return Prepared(context={"tie": tie._asdict(), "share": np.float32(share), "inputs": held.memo["inputs"]})
+        inputs, gains = held.memo["inputs"]
+        return Prepared(context={"tie": tie._asdict(), "share": np.float32(share), "inputs": inputs, "gains": gains})
 
     def init(self, key: Array, context: Tree = None) -> State:
         model, optimizer = super().init(key)
@@ -46,6 +47,7 @@ class Deconfound(Erased):
 
     def loss(self, params: Tree, model: Tree, batches: Mapping[str, Batch], step: Step) -> tuple[Array, Tree]:
         model, batch, strength = {**model, "params": params}, batches["task"], step.tuning["lam"]
+        batch = input_eraser.with_other_gains(step.context["gains"], batch, step.axis_name)
         features, stats = self.features(model, batch, step)
         scores = self.scores(model, features)
         task = self._adjusted_loss(scores, batch, step, jnp.minimum(strength, 1))

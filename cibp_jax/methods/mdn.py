@@ -68,4 +68,4 @@ class Mdn(Averaged):
 def build(settings: Settings, problem: Problem) -> Method:
     require_confounders(problem, "mdn")
     network = Mdn(with_supervised_defaults(settings, problem).with_defaults(batch_share=1.0), problem)
-    return network.method(prepare=network.prepare, sweep={"batch_share": (1.0, 0.1)}, needs_confounders=True)
+    return network.method(prepare=network.prepare, sweep={"batch_share": (1.0, 0.3, 0.1)}, needs_confounders=True)

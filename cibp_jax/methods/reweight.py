@@ -31,4 +31,4 @@ class Reweight(Averaged):
 def build(settings: Settings, problem: Problem) -> Method:
     require_confounders(problem, "reweight")
     network = Reweight(with_supervised_defaults(settings, problem).with_defaults(lam=1.0), problem)
-    return network.method(prepare=network.prepare, sweep={"lam": (1.0, 1.5)})
+    return network.method(prepare=network.prepare, sweep={"lam": (1.0, 1.5, 2.0)})

@@ -32,6 +32,7 @@ class Job:
     def __init__(self, options: ReproduceOptions, folder: str, **keywords: Any) -> None:
         if not options.quiet:
             print(f"== {folder}", file=sys.stderr, flush=True)
+        keywords["data_seed"] = options.data_seed
         self._data = DataOptions.pick(keywords)
         self.model = train(workdir=workdir_of(options) / folder, quiet=options.quiet, **keywords)
         self.metrics = self.model.metrics

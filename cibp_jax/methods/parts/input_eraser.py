@@ -1,46 +1,72 @@
 """Takes the confounders' own patterns out of the inputs, before a network can learn the rare rows by heart."""
 
 import math
+from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from cibp_jax.core.batch_axis import own_rows, whole_batch
 from cibp_jax.core.erasure import Eraser, label_design, residuals
 from cibp_jax.core.erasure_search import Search, unrecorded
 from cibp_jax.methods.parts.erased import with_gaps
-from cibp_jax.protocol import Problem, Rows, Tree
+from cibp_jax.protocol import Batch, Problem, Rows, Tree
 
 _ROWS, _VALUES = 8192, 2**24
 _RANK, _STORED_VALUES = 16, 2**21
 _AFFORDABLE = 0.25  # Of the label's linear signal. Beyond it, removal is left to the penalty, whose strength is swept.
 # A confounder that changes the variance in more directions, as colour does, stays visible whatever few are erased.
 _MOST_SPREADS = 8
+_WIDEST_GAIN = math.log(10)  # So that one wild value of a confounder cannot swamp a batch.
 _TIED = 3.0  # Standard errors.
 
 
-def fit(rows: Rows | None, problem: Problem) -> Tree:
-    """{"keep": 0/1 for each input value, "eraser": …}. With no `rows`, or vast inputs, it changes nothing."""
+def fit(rows: Rows | None, problem: Problem) -> tuple[Tree, np.ndarray]:
+    """What `apply` and `with_other_gains` need. With no `rows`, or vast inputs, they change nothing."""
     width = math.prod(problem.spec.shape)
     rank = max(1, min(_RANK + problem.confounder_columns, width // 2, _STORED_VALUES // width))
     keep, eraser = np.ones(width, np.float32), Eraser.identity(width)
+    gains = np.zeros(problem.confounder_columns, np.float32)
     if rows is not None and width <= _STORED_VALUES:
         rows = rows.sample(int(np.clip(_VALUES // width, 64, _ROWS)))
-        if (c := _tied(rows, problem)).size:
-            x = rows.inputs().reshape(len(rows), width)
+        if (tied := _tied(rows, problem)).any():
+            x, c = rows.inputs().reshape(len(rows), width), with_gaps(rows)[:, tied]
             keep[unrecorded(x, c, rows.y, rows.groups)] = 0
             search = Search(x * keep, c, rows.y, rows.groups)
-            if len(spreads := search.spreads()) <= _MOST_SPREADS:
+            spreads = search.spreads()
+            gains[tied] = search.gains(spreads if len(spreads) <= _MOST_SPREADS else spreads[:0])
+            if gains.any():  # Left in, it would pass for a pattern: the mean input, which is real signal.
+                logs = rows.c @ gains
+                search = Search(_scaled(search.x, logs.mean() - logs), c, rows.y, rows.groups)
+                spreads = search.spreads()
+            if len(spreads) <= _MOST_SPREADS:
                 patterns = np.vstack([spreads, search.shifts()])[: 2 * rank]
                 eraser = search.eraser(search.affordable(patterns, _AFFORDABLE)[:rank])
-    return {"keep": keep, "eraser": eraser.padded(rank)._asdict()}
+    return {"keep": keep, "eraser": eraser.padded(rank)._asdict()}, gains
 
 
 def apply(fitted: Tree, x: Array) -> Array:
     return Eraser(**fitted["eraser"])(x.reshape(len(x), -1) * fitted["keep"]).reshape(x.shape)
 
 
+def with_other_gains(gains: Array, batch: Batch, axis_name: str | None) -> Batch:
+    """Gives each row its neighbour's gain, which then says nothing of the label.
+
+    A gain cannot be divided out at prediction time, where the confounders are unknown.
+    """
+    own = batch.c @ gains
+    other = own_rows(lambda _: jnp.roll(whole_batch(own, axis_name), 1), own.shape, axis_name)
+    return batch._replace(x=_scaled(batch.x, other - own))
+
+
+def _scaled(x: Any, logs: Any) -> Any:
+    factors = x.__array_namespace__().exp(logs.clip(-_WIDEST_GAIN, _WIDEST_GAIN))
+    return x * factors.reshape(-1, *[1] * (x.ndim - 1))
+
+
 def _tied(rows: Rows, problem: Problem) -> np.ndarray:
-    """The columns of the confounders that go with the label. The others offer no shortcut, so erasing only costs."""
+    """Which columns' confounders go with the label. The others offer no shortcut, so erasing only costs."""
     c, design = with_gaps(rows), label_design(rows.y)
     total, within = ((residuals(c, each) ** 2).sum(0) for each in (np.ones((len(c), 1)), design))
     # Under independence each column's statistic is about χ², with the groups as the observations.
@@ -50,4 +76,4 @@ def _tied(rows: Rows, problem: Problem) -> np.ndarray:
         freedom = (design.shape[1] - 1) * max(1, stop - start - 1)
         statistic = statistics[start:stop].mean() * max(1, stop - start - 1)
         tied[start:stop] = statistic > freedom + _TIED * math.sqrt(2 * freedom)
-    return c[:, tied]
+    return tied
