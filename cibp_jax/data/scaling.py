@@ -40,7 +40,17 @@ class Scaling(NamedTuple):
         return Batch(self.inputs(stored.x), self.labels(stored.y), *self.confounders(stored.c))
 
     def inputs(self, x: Any) -> Any:
-        return (x.astype(np.float32) - self.x_shift) * (1 / self.x_scale)
+        return ((x.reshape(-1, len(self.x_shift)).astype(np.float32) - self.x_shift) * (1 / self.x_scale)).reshape(
+            x.shape
+        )
+
+    def raw_inputs(self, x: Any) -> Any:
+        return (x.reshape(-1, len(self.x_shift)) * self.x_scale + self.x_shift).reshape(x.shape)
+
+    def tiled(self, shape: tuple[int, ...]) -> "Scaling":
+        """The same map for examples of `shape`, but far faster: a loop over three channels cannot be vectorised."""
+        repeats = shape[-2] if len(shape) > 1 else 1
+        return self._replace(x_shift=np.tile(self.x_shift, repeats), x_scale=np.tile(self.x_scale, repeats))
 
     def labels(self, y: Any) -> Any:
         return y if np.issubdtype(y.dtype, np.integer) else (y - self.y_shift) / self.y_scale

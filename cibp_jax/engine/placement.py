@@ -109,6 +109,10 @@ class Placement:
         return self.mesh.devices[group, 0], offset
 
 
+def unstack(tree: Tree, count: int) -> list[Tree]:
+    return [jax.tree.map(lambda array, index=index: array[index], tree) for index in range(count)]
+
+
 @jax.jit
 def _row(tree: Tree, index: int) -> Tree:
     return jax.tree.map(lambda array: array[index], tree)

@@ -16,7 +16,7 @@ _BLOCK_VALUES = 2**20
 _KEPT_BYTES = 2**27
 
 
-def blocks(arrays: Tree, example_size: int, rows: np.ndarray | None = None) -> Iterator[Tree]:
+def padded_blocks(arrays: Tree, example_size: int, rows: np.ndarray | None = None) -> Iterator[Tree]:
     """`rows` of `arrays` in equal blocks. The last is padded with its final row, so that one compilation serves."""
     rows = np.arange(len(jax.tree.leaves(arrays)[0])) if rows is None else rows
     size = 2 ** int(np.clip(math.log2(_BLOCK_VALUES / example_size), 0, 9))
@@ -79,6 +79,10 @@ class FoldRows:
     def groups(self) -> np.ndarray:
         return self.dataset.groups[self.rows]
 
+    @functools.cached_property
+    def tiled_scaling(self) -> Scaling:
+        return self.scaling.tiled(self.stored.x.shape[1:])
+
     def sample(self, limit: int) -> "FoldRows":
         if limit >= len(self):
             return self
@@ -88,16 +92,16 @@ class FoldRows:
         return self._samples[limit]
 
     def inputs(self) -> np.ndarray:
-        return self.scaling.inputs(self.stored.x[self.rows])
+        return self.tiled_scaling.inputs(self.stored.x[self.rows])
 
     def map(self, function: Callable[[Tree, Batch], Outputs], model: Tree) -> Outputs:
-        compiled, (model, scaling) = on_stored(function), jax.device_put((model, self.scaling))
+        compiled, (model, scaling) = on_stored(function), jax.device_put((model, self.tiled_scaling))
         small = len(self) * self.stored.x[0].nbytes <= _KEPT_BYTES
         source = self._kept_blocks if small else self._blocks()
         return collect((compiled(model, scaling, block) for block in source), len(self))
 
     def _blocks(self) -> Iterator[Stored]:
-        return blocks(self.stored, self.stored.x[0].size, self.rows)
+        return padded_blocks(self.stored, self.stored.x[0].size, self.rows)
 
     @functools.cached_property
     def _kept_blocks(self) -> list[Stored]:

@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import math
-import operator
 from collections.abc import Callable, Sequence
 
 import jax
@@ -14,13 +13,16 @@ from jax import Array
 from cibp_jax.config.settings import Settings
 from cibp_jax.data.dataset import Variable
 from cibp_jax.data.scaling import Scaling, store
+from cibp_jax.engine.placement import unstack
 from cibp_jax.engine.plan import Run, choose, criterion
-from cibp_jax.engine.rows import blocks, collect, on_stored
+from cibp_jax.engine.rows import collect, on_stored, padded_blocks
 from cibp_jax.engine.workdir import Workdir
 from cibp_jax.errors import UserError
 from cibp_jax.protocol import Batch, Method, Outputs, Problem, Tree
 
 __all__ = ["Run", "Trained"]
+
+_DIAGNOSIS_COST = 2  # It is slow and gets few rows, so smaller blocks waste less on padding.
 
 
 @dataclasses.dataclass(eq=False)
@@ -38,9 +40,10 @@ class Trained:
         damage: list[str] = []
         for part in workdir.parts(name):
             if final := part.final.newest(damage.append):
-                for slot, fields in enumerate(final[1]["runs"]):  # By index, since parts copied together may overlap.
-                    runs[fields["index"]] = Run(**fields)
-                    saved[fields["index"]] = jax.tree.map(operator.itemgetter(slot), final[0])
+                arrays, records = final[0], final[1]["runs"]
+                for fields, own in zip(records, unstack(arrays, len(records)), strict=True):
+                    # By index, since parts copied together may overlap.
+                    runs[fields["index"]], saved[fields["index"]] = Run(**fields), own
         if len(runs) < count:
             raise UserError(
                 " ".join([*damage, f"Only {len(runs)} of the {count} runs of {name} in {workdir.path} have finished."])
@@ -79,14 +82,17 @@ class Trained:
 
     def decode(self, run: Run, task_code: np.ndarray, confounder_code: np.ndarray) -> np.ndarray:
         """Inputs in their own units."""
-        model, scaling = jax.device_put((self.model(run), self.scaling(run)))
+        model, scaling = self._on_device(run)
         codes = np.asarray(task_code, np.float32), np.asarray(confounder_code, np.float32)
-        return collect((self._decode(model, scaling, *block) for block in blocks(codes, self._size)), len(task_code))
+        return collect(
+            (self._decode(model, scaling, *block) for block in padded_blocks(codes, self._size)), len(task_code)
+        )
 
     def diagnose(self, run: Run, inputs: np.ndarray, label: Variable) -> dict[str, float]:
         if self.method.diagnose is None:
             return {}
-        return {name: float(v.mean()) for name, v in self._map(self.method.diagnose, run, inputs, label, ()).items()}
+        figures = self._map(self.method.diagnose, run, inputs, label, (), cost=_DIAGNOSIS_COST)
+        return {name: float(values.mean()) for name, values in figures.items()}
 
     def input_gradients(self, run: Run, inputs: np.ndarray, confounders: Sequence[Variable] = ()) -> np.ndarray:
         """Of the predicted class's margin, or of the amount, with respect to the scaled inputs."""
@@ -101,7 +107,7 @@ class Trained:
         decode = self.method.decode
         if decode is None:
             raise UserError(f"{self.name} has no decoder. cibp_vae and cvae have one.")
-        return jax.jit(lambda model, scaling, *codes: decode(model, *codes) * scaling.x_scale + scaling.x_shift)
+        return jax.jit(lambda model, scaling, *codes: scaling.raw_inputs(decode(model, *codes)))
 
     @functools.cached_property
     def _scores(self) -> Callable[[Tree, Batch], Outputs]:
@@ -119,13 +125,23 @@ class Trained:
         return lambda model, batch: {"gradients": jax.grad(margin)(batch.x, model, batch)}
 
     def _map(
-        self, function: Callable, run: Run, inputs: np.ndarray, label: Variable | None, confounders: Sequence[Variable]
+        self,
+        function: Callable,
+        run: Run,
+        inputs: np.ndarray,
+        label: Variable | None,
+        confounders: Sequence[Variable],
+        cost: int = 1,
     ) -> Outputs:
-        model, scaling = jax.device_put((self.model(run), self.scaling(run)))
+        model, scaling = self._on_device(run)
         stored = store(inputs, label, confounders if self.method.needs_confounders else (), self.problem)
         return collect(
-            (on_stored(function)(model, scaling, block) for block in blocks(stored, self._size)), len(inputs)
+            (on_stored(function)(model, scaling, block) for block in padded_blocks(stored, cost * self._size)),
+            len(inputs),
         )
+
+    def _on_device(self, run: Run) -> tuple[Tree, Scaling]:
+        return jax.device_put((self.model(run), self.scaling(run).tiled(self.problem.spec.shape)))
 
     def _with_prediction(self, run: Run, outputs: Outputs) -> Outputs:
         scores = outputs["scores"].astype(np.float64)

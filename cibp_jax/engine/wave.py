@@ -11,7 +11,7 @@ from flax import serialization
 from cibp_jax.engine import runtime
 from cibp_jax.engine.chunk import FINITE, Constants, chunk_program, keep_where
 from cibp_jax.engine.feed import Feed
-from cibp_jax.engine.placement import Placement
+from cibp_jax.engine.placement import Placement, unstack
 from cibp_jax.engine.plan import Run, criterion
 from cibp_jax.engine.sampling import key_for, run_key
 from cibp_jax.engine.task import Task
@@ -122,7 +122,7 @@ class Wave:
 
     def _constants(self, run: Run) -> Constants:
         tuning = {name: np.float32(value) for name, value in self.task.tuning(run).items()}
-        context, scaling = self.task.prepared(run).context, self.task.rows(run).scaling
+        context, scaling = self.task.prepared(run).context, self.task.rows(run).tiled_scaling
         return Constants(run_key(run.seed, run.fold), tuning, context, scaling)  # type: ignore[arg-type]
 
     def _mask(self, values: list[bool]) -> jax.Array:
@@ -134,7 +134,3 @@ class Wave:
 
     def _record(self) -> dict[str, Any]:
         return {"step": self.step, "runs": [dataclasses.asdict(run) for run in self.runs]}
-
-
-def unstack(tree: Tree, count: int) -> list[Tree]:
-    return [jax.tree.map(lambda array, index=index: array[index], tree) for index in range(count)]

@@ -4,6 +4,7 @@ import functools
 import math
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import DTypeLike
@@ -28,6 +29,7 @@ class Encoder(nn.Module):
     @nn.compact
     def __call__(self, x: Array, train: bool = False, axis_name: str | None = None) -> tuple[Array, Array]:
         if self.chroma != 1:
+            x = jax.lax.optimization_barrier(x)  # Fused with the scaling before it, this is five times slower.
             grey = functools.reduce(jnp.add, jnp.unstack(x, axis=-1))[..., None] / x.shape[-1]
             x = grey + self.chroma * (x - grey)
         features = self.trunk(x, train, axis_name)

@@ -16,8 +16,9 @@ from cibp_jax.data.scaling import describe_problem
 from cibp_jax.data.splits import make_folds
 from cibp_jax.engine import chunk, runtime
 from cibp_jax.engine.checkpoint import Checkpoints
+from cibp_jax.engine.placement import unstack
 from cibp_jax.engine.sampling import draw_chunk, key_for, make_pool, run_key, stack_pools
-from cibp_jax.engine.wave import Wave, unstack
+from cibp_jax.engine.wave import Wave
 from cibp_jax.methods import method_names
 from cibp_jax.protocol import Step
 from tests.engine import tiny

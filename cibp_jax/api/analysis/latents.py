@@ -5,16 +5,18 @@ from typing import Any
 
 import numpy as np
 
+from cibp_jax.api.analysis.threads import for_each_run
 from cibp_jax.data.dataset import Dataset, Fold
-from cibp_jax.engine.trained import Trained
+from cibp_jax.engine.trained import Run, Trained
 from cibp_jax.evaluation.analysis import Analysis
 from cibp_jax.evaluation.latents.bench import Bench, make_bench
 from cibp_jax.evaluation.latents.examples import studied_columns
 from cibp_jax.evaluation.latents.gallery import gallery
-from cibp_jax.evaluation.latents.study import Autoencoder, Study
+from cibp_jax.evaluation.latents.study import FLIPPED_ROWS, Autoencoder, Study
 from cibp_jax.evaluation.latents.switches import rank_switches
 
 BOUND_ROWS = 128  # The importance bound decodes each row many times.
+_FEW_RUNS = 8  # With more, all but the best flip fewer rows. Their median is no less precise.
 
 
 def analyse(trained: Trained, dataset: Dataset, folds: list[Fold], benches: dict[int, Bench] | None = None) -> Analysis:
@@ -23,22 +25,25 @@ def analyse(trained: Trained, dataset: Dataset, folds: list[Fold], benches: dict
     Give the same `benches`, at first empty, for every method on one dataset, and each fold's judges are fitted once.
     """
     benches = {} if benches is None else benches
-    studies, figures = {}, {}
-    for run in trained.chosen:
-        if run.fold not in benches:
-            benches[run.fold] = make_bench(dataset, folds[run.fold])
+    for fold in {run.fold for run in trained.chosen} - benches.keys():
+        benches[fold] = make_bench(dataset, folds[fold])
+    best = trained.best
+
+    def examine(run: Run) -> tuple[Study, dict[str, Any]]:
         bench = benches[run.fold]
-        study = studies[run.index] = Study(
-            Autoencoder(partial(trained.apply, run), partial(trained.decode, run)), bench
-        )
+        rows = FLIPPED_ROWS if run is best or len(trained.chosen) <= _FEW_RUNS else FLIPPED_ROWS // 4
+        study = Study(Autoencoder(partial(trained.apply, run), partial(trained.decode, run)), bench, rows)
         bounded = bench.test.head(BOUND_ROWS)
-        figures[run.index] = {
+        return study, {
             **study.metrics(),
             "bounds": trained.diagnose(run, bounded.inputs, bounded.label),
             **bench.summary,
             "rows": {**bench.summary["rows"], "flipped": len(study.edited.inputs), "bounds": len(bounded.inputs)},
         }
-    best = trained.best
+
+    examined = for_each_run(examine, trained.chosen)
+    studies = {index: study for index, (study, _) in examined.items()}
+    figures = {index: found for index, (_, found) in examined.items()}
     peers = {run.index: studies[run.index] for run in trained.chosen if run.fold == best.fold}
     del peers[best.index]
     switches = rank_switches(studies[best.index], peers)

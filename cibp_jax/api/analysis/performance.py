@@ -22,12 +22,14 @@ The arrays are "SET/rows", "SET/prediction" and "SET/probabilities" of the mean 
 """
 
 import collections
+import functools
 import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from cibp_jax.api.analysis.threads import for_each_run
 from cibp_jax.data.dataset import Dataset, Fold, Variable
 from cibp_jax.evaluation.analysis import Analysis
 from cibp_jax.evaluation.audit import from_predictions, run_audit, strata_of
@@ -50,7 +52,7 @@ FEATURE_ROWS = 4000  # Of each test set and fold, for statistics that compare ev
 _TSNE_ROWS = 400
 _SALIENCY_ROWS = 256
 _INFORMATION_COMPONENTS = 4
-_BLOCK_BYTES = 2**28
+_BLOCK_BYTES = 2**26
 
 
 class _Output(NamedTuple):
@@ -68,7 +70,7 @@ def analyse(trained: "Trained", dataset: Dataset, folds: list[Fold]) -> Analysis
     by_setting = _grouped(finished, lambda run: tuple(run.setting.items()))
     swept: dict[Any, dict[str, Any]] = {setting: {} for setting in by_setting}
     for name in _held_out(folds[0]):
-        outputs = {run.index: _output(trained, run, dataset, _held_out(folds[run.fold])[name]) for run in finished}
+        outputs = for_each_run(functools.partial(_output, trained, dataset, folds, name), finished)
         rows, predictions = _pooled([outputs[run.index] for run in trained.chosen], dataset.label)
         label, confounders = dataset.label.take(rows), _taken(dataset.confounders, rows)
         scorer = _SeedScorer(dataset, outputs, _matched(dataset, rows))
@@ -210,7 +212,8 @@ def _apply(trained: "Trained", run: "Run", dataset: Dataset, rows: np.ndarray) -
     return np.concatenate(values), np.concatenate(features)
 
 
-def _output(trained: "Trained", run: "Run", dataset: Dataset, rows: np.ndarray) -> _Output:
+def _output(trained: "Trained", dataset: Dataset, folds: list[Fold], test: str, run: "Run") -> _Output:
+    rows = _held_out(folds[run.fold])[test]
     values, features = _apply(trained, run, dataset, rows)
     sampled = rows[sample_rows(len(rows), FEATURE_ROWS)]
     dependence = {}
@@ -234,7 +237,7 @@ def _look_inside(
     trained: "Trained", dataset: Dataset, rows: np.ndarray
 ) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     """The slower measures, of the best run alone, on held-out `rows` of its own fold."""
-    shown = rows[sample_rows(len(rows), int(np.clip(_BLOCK_BYTES // 64 // dataset.inputs[0].size, 16, _SALIENCY_ROWS)))]
+    shown = rows[sample_rows(len(rows), int(np.clip(_BLOCK_BYTES // 16 // dataset.inputs[0].size, 16, _SALIENCY_ROWS)))]
     inputs = dataset.inputs[shown]
     gradients = trained.input_gradients(trained.best, inputs, _taken(dataset.confounders, shown))
     arrays = {"saliency": saliency_map(gradients), "mean_input": inputs.mean(axis=0, dtype=np.float64)}

@@ -33,10 +33,10 @@ class Flip(NamedTuple):
 class Study:
     """Encodes the bench once. `metrics` gives every figure for the run."""
 
-    def __init__(self, model: Autoencoder, bench: Bench) -> None:
+    def __init__(self, model: Autoencoder, bench: Bench, flipped_rows: int = FLIPPED_ROWS) -> None:
         self.model, self.bench = model, bench
         self.fit_codes, self.codes = model.encode(bench.probe_fit.inputs), model.encode(bench.test.inputs)
-        self.edited = bench.test.head(FLIPPED_ROWS)
+        self.edited = bench.test.head(flipped_rows)
         reconstructions = self.reconstruct()
         self.verdicts = bench.judges(reconstructions)
         self._second_prediction = model.encode(reconstructions)["prediction"]
@@ -51,8 +51,9 @@ class Study:
     def val_gates(self) -> np.ndarray:
         return self.fit_codes["gates"][: len(self.bench.val.inputs)]
 
-    def reconstruct(self, rows: np.ndarray | slice = slice(FLIPPED_ROWS), flip: int | None = None) -> np.ndarray:
-        """Test rows decoded from their own codes, with gate `flip` turned the other way."""
+    def reconstruct(self, rows: np.ndarray | None = None, flip: int | None = None) -> np.ndarray:
+        """Test rows decoded from their own codes, with gate `flip` turned the other way. Default: the edited rows."""
+        rows = np.arange(len(self.edited.inputs)) if rows is None else rows
         code = np.array(self.codes["confounder_code"][rows])
         if flip is not None:
             code[:, flip] = (1 - self.codes["gates"][rows, flip]) * self.codes["slab"][rows, flip]
@@ -69,7 +70,10 @@ class Study:
 
     def prediction_after(self, flip: Flip) -> dict[str, float | None]:
         """How the prediction for a flipped reconstruction compares with those for the input and its reconstruction."""
-        before = {"": self.codes["prediction"][:FLIPPED_ROWS], "_of_reconstruction": self._second_prediction}
+        before = {
+            "": self.codes["prediction"][: len(self.edited.inputs)],
+            "_of_reconstruction": self._second_prediction,
+        }
         if self.edited.label.categorical:
             return {f"keeps_class{of}": share(flip.prediction == old) for of, old in before.items()}
         return {f"prediction_shift{of}": float(np.abs(flip.prediction - old).mean()) for of, old in before.items()}
@@ -128,7 +132,7 @@ class Study:
 
     def _swaps(self) -> dict[str, float | None]:
         """A swap should show the true label of the task code's donor, and every other column of the other donor."""
-        test = self.bench.test
+        test = self.bench.test.head(2 * len(self.edited.inputs))
         task_rows = np.arange(len(test.inputs))
         confounder_rows = np.roll(task_rows, 1)  # The rows are in random order, so these are random pairs.
         verdicts = self.bench.judges(self.swap(task_rows, confounder_rows))
