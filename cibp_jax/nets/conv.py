@@ -1,6 +1,7 @@
 """One stack of convolution blocks for signals, pictures and volumes."""
 
 import dataclasses
+import math
 from collections.abc import Callable
 from typing import Literal
 
@@ -40,6 +41,11 @@ def use_native(channels: int) -> bool:
     return not on_cpu() and channels > _FEW_CHANNELS
 
 
+def _kernel_init(key: Array, shape: Sizes) -> Array:
+    """LeCun's, drawn as a matrix: XLA takes seconds to compile the same draw for each kernel of many axes."""
+    return nn.initializers.lecun_normal()(key, (math.prod(shape[:-1]), shape[-1])).reshape(shape)
+
+
 class ConvBlock(nn.Module):
     """One block, on arrays of (channels, *spatial, rows)."""
 
@@ -51,7 +57,7 @@ class ConvBlock(nn.Module):
     @nn.compact
     def __call__(self, x: Array, train: bool = False, axis_name: str | None = None) -> Array:
         block = self.block
-        kernel = self.param("kernel", nn.initializers.lecun_normal(), (*block.kernel, len(x), block.channels))
+        kernel = self.param("kernel", _kernel_init, (*block.kernel, len(x), block.channels))
         bias = self.param("bias", nn.initializers.zeros, (block.channels,))
         bias = jnp.expand_dims(bias.astype(x.dtype), range(1, x.ndim))
         x = Dropout(block.dropout, rows_axis=-1)(x, train, axis_name)

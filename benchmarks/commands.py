@@ -1,0 +1,101 @@
+"""Times each command and its Python function, for each input type and method, at a usual size and ten times that.
+
+    python benchmarks/commands.py [--only NAME ...] [--steps 100]
+
+Cold is a new process with an empty compilation cache, and warm a new process with a full one. Python is the function
+called again in that process. Training is cut to --steps, so that the work around the steps shows.
+"""
+
+import argparse
+import json
+import os
+import resource
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import synthetic
+
+METHODS = ("plain", "reweight", "leace", "mdn", "cfnet", "zafar", "sadeghi", "xie", "cvae", "qrs_linear")
+PARTS = (*synthetic.USUAL_ROWS, *METHODS, "audit")
+
+
+def jobs(part, scale, steps, folder):
+    """(title, rows, verb, keywords). Input types get both default methods, and the other methods get signals."""
+    workdir, columns = str(folder / "run"), {"label": "ill", "confounders": "age,site"}
+    if part == "audit":
+        synthetic.subjects(rows := 10_000 * scale).to_csv(table := folder / "scores.csv", index=False)
+        yield "audit", rows, "audit", {"table": str(table), "prediction": "score", "workdir": workdir, **columns}
+        return
+    kind = "signals" if part in METHODS else part
+    rows = synthetic.USUAL_ROWS[kind] * scale
+    data = {**synthetic.write(kind, rows, folder / "data"), "workdir": workdir}
+    for method in [part] if part in METHODS else ["cibp_vae", "deconfound"]:
+        yield f"train {method}, {kind}", rows, "train", {**data, **columns, "method": method, "steps": steps}
+    if part not in METHODS:
+        yield f"predict, {kind}", rows, "predict", {**data, "output": str(folder / "out.csv")}
+        yield f"encode, {kind}", rows, "encode", {**data, "output": str(folder / "out.npz")}
+        yield f"report, {kind}", rows, "report", {"workdir": workdir}
+
+
+def run_here(verb, keywords, began, again):
+    """Prints the seconds since `began` for the command, its peak memory, and the seconds for the function."""
+    import cibp_jax
+    from cibp_jax.cli.main import run
+
+    if run([verb, *(f"--{name}={value}" for name, value in keywords.items())]):
+        sys.exit(1)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    figures = {"command": time.time() - began, "bytes": peak}
+    if again:
+        clear(verb, keywords)
+        began = time.time()
+        if verb in ("predict", "encode"):
+            getattr(cibp_jax.load(keywords.pop("workdir")), verb)(**keywords)
+        else:
+            getattr(cibp_jax, verb)(**keywords)
+        figures["python"] = time.time() - began
+    print(json.dumps(figures))
+
+
+def clear(verb, keywords):
+    if verb in ("train", "audit"):
+        shutil.rmtree(keywords["workdir"], ignore_errors=True)
+
+
+def run_apart(verb, keywords, cache, again):
+    clear(verb, keywords)
+    command = [sys.executable, __file__, "--job", json.dumps([verb, keywords, time.time(), again])]
+    done = subprocess.run(command, capture_output=True, text=True, env={**os.environ, "CIBP_CACHE_DIR": cache})
+    if done.returncode:
+        sys.exit(f"cibp {verb} failed:\n{done.stderr[-2000:]}")
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument("--steps", type=int, default=100)
+    parser.add_argument("--job", help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if options.job:
+        return run_here(*json.loads(options.job))
+    print("| Job | Rows | Cold, s | Warm, s | Python, s | Peak, GB |\n|---|---|---|---|---|---|")
+    for part in options.only:
+        found = {}
+        for scale in (1, 10):
+            with tempfile.TemporaryDirectory() as folder:
+                for title, rows, verb, keywords in jobs(part, scale, options.steps, Path(folder)):
+                    with tempfile.TemporaryDirectory() as cache:
+                        cold, warm = (run_apart(verb, keywords, cache, again) for again in (False, True))
+                    seconds = [f"{each:.1f}" for each in (cold["command"], warm["command"], warm["python"])]
+                    found.setdefault(title, []).append([f"{rows:,}", *seconds, f"{cold['bytes'] / 1e9:.1f}"])
+        for title, sizes in found.items():
+            print("| " + " | ".join([title, *map(" / ".join, zip(*sizes, strict=True))]) + " |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
