@@ -21,6 +21,7 @@ WORKLOADS = {
     "pictures": ((28, 28, 3), "uint8", {"method": "cibp_vae", "anchor": 0}),
     "beats": ((100, 12), "float32", {"method": "cfnet"}),
     "volumes": ((32, 32, 32, 1), "float32", {"method": "cfnet", "batch_size": 16, "validate_every": 10}),
+    "mri": ((32, 64, 64, 1), "float32", {"method": "plain", "recipe": "paper", "batch_size": 16, "validate_every": 2}),
 }
 
 

@@ -1,11 +1,10 @@
 """The encoder and decoder of cIBP-VAE and c-VAE."""
 
-import functools
 import math
 
 import flax.linen as nn
-import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import DTypeLike
 
@@ -28,10 +27,8 @@ class Encoder(nn.Module):
 
     @nn.compact
     def __call__(self, x: Array, train: bool = False, axis_name: str | None = None) -> tuple[Array, Array]:
-        if self.chroma != 1:
-            x = jax.lax.optimization_barrier(x)  # Fused with the scaling before it, this is five times slower.
-            grey = functools.reduce(jnp.add, jnp.unstack(x, axis=-1))[..., None] / x.shape[-1]
-            x = grey + self.chroma * (x - grey)
+        if self.chroma != 1 and x.shape[-1] > 1:
+            x = _damp_colour(x, self.chroma)
         features = self.trunk(x, train, axis_name)
         small = nn.initializers.variance_scaling(0.1, "fan_in", "normal")  # So that codes start near their prior.
         return features, nn.Dense(self.outputs, dtype=self.dtype, kernel_init=small)(features).astype(jnp.float32)
@@ -53,3 +50,11 @@ class Decoder(nn.Module):
             return ConvDecoder(self.shape, self.dtype)(codes).reshape(len(codes), -1)
         hidden = MLP(self.widths, dtype=self.dtype)(codes)
         return nn.Dense(math.prod(self.shape), dtype=self.dtype)(hidden).astype(jnp.float32)
+
+
+def _damp_colour(x: Array, chroma: float) -> Array:
+    """grey + chroma·(x − grey), as a product over several pixels at once: a loop over three channels is slow."""
+    channels = x.shape[-1]
+    pixels = math.gcd(math.prod(x.shape[1:-1]), 8 if channels <= 4 else 1)
+    mixing = np.kron(np.eye(pixels), chroma * np.eye(channels) + (1 - chroma) / channels).astype(np.float32)
+    return (x.reshape(-1, len(mixing)) @ mixing).reshape(x.shape)

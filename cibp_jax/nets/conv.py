@@ -1,6 +1,7 @@
 """One stack of convolution blocks for signals, pictures and volumes."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Callable
 from typing import Literal
@@ -11,7 +12,7 @@ from jax import Array
 from jax.typing import DTypeLike
 
 from cibp_jax.nets.convolution import Sizes, cell_max, convolve, max_pool, on_cpu, pad_same, rows_last, swap_ends
-from cibp_jax.nets.layers import Dropout, batch_norm
+from cibp_jax.nets.layers import Dropout, PooledNorm, batch_norm
 
 Norm = Literal["before", "after"] | None  # Where batch norm stands, relative to the activation.
 
@@ -46,6 +47,17 @@ def _kernel_init(key: Array, shape: Sizes) -> Array:
     return nn.initializers.lecun_normal()(key, (math.prod(shape[:-1]), shape[-1])).reshape(shape)
 
 
+def linear(x: Array) -> Array:
+    return x
+
+
+def _pool_with_moments(signs: Array, cells: Array) -> tuple[Array, Array]:
+    """What `PooledNorm` needs: each cell's largest value, or its least, and each row's moments before pooling."""
+    signs = jnp.expand_dims(signs.astype(cells.dtype), range(1, cells.ndim - 1))
+    values = cells.astype(jnp.float32).reshape(*cells.shape[:2], -1, cells.shape[-1])
+    return signs * cell_max(signs * cells), jnp.stack([values.mean((0, 2)), (values**2).mean((0, 2))])
+
+
 class ConvBlock(nn.Module):
     """One block, on arrays of (channels, *spatial, rows)."""
 
@@ -64,15 +76,19 @@ class ConvBlock(nn.Module):
         if block.padded:
             x = pad_same(x, block.kernel, block.stride)
         tiled = block.pool == block.pool_stride
-        x = convolve(
-            x, kernel.astype(x.dtype), block.stride, block.pool if tiled else (1,) * len(block.pool), self.native
-        )
-        if self.norm is None and self.activation in (nn.relu, nn.tanh):
-            x = self.activation(cell_max(x) + bias)  # They are monotonic, so they can wait for the smaller array.
-        elif self.norm == "after":
-            x = cell_max(batch_norm(self.activation(x + bias), train, axis_name, axis=1))
+        cell = block.pool if tiled else (1,) * len(block.pool)
+        convolved = functools.partial(convolve, x, kernel.astype(x.dtype), block.stride, cell, self.native)
+        # A rising function can wait for the smaller, pooled array.
+        rising = self.activation in (nn.relu, nn.tanh)
+        if self.norm is None:
+            x = self.activation(convolved(cell_max) + bias) if rising else cell_max(self.activation(convolved() + bias))
+        elif self.norm == "before" and not rising:
+            x = cell_max(self.activation(batch_norm(convolved() + bias, train, axis_name, axis=1)))
         else:
-            x = cell_max(self.activation(batch_norm(x + bias, train, axis_name, axis=1) if self.norm else x + bias))
+            early, late = (self.activation, linear) if self.norm == "after" else (linear, self.activation)
+            norm = PooledNorm(block.channels, name="BatchNorm_0")
+            pool = functools.partial(_pool_with_moments, norm.signs())
+            x = late(norm(*convolved(lambda cells: pool(early(cells + bias))), train, axis_name))
         return x if tiled else max_pool(x, block.pool, block.pool_stride)
 
 

@@ -8,7 +8,8 @@ axis, every copy that builds the patches moves whole vectors, however few the ch
 import functools
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -42,20 +43,27 @@ def pad_same(x: Array, window: Sizes, stride: Sizes) -> Array:
     return jnp.pad(x, [(0, 0), *jax.lax.padtype_to_pads(x.shape[1:-1], window, stride, "SAME"), (0, 0)])
 
 
-def convolve(x: Array, kernel: Array, stride: Sizes, cell: Sizes, native: bool) -> Array:
+def convolve(
+    x: Array,
+    kernel: Array,
+    stride: Sizes,
+    cell: Sizes,
+    native: bool,
+    then: Callable[[Array], Any] = lambda cells: cells,
+) -> Any:
     """Valid cross-correlation with a kernel of (*window, in, out), its positions grouped into cells for pooling.
 
     Returns (positions in a cell, out, *cells, rows), without the positions that fill no whole cell. `native` uses
-    XLA's own convolution; the result is the same.
+    XLA's own convolution; the result is the same. `then` shrinks that to arrays that still have rows last, and may be
+    given a few rows at a time, while they are in the cache.
     """
     axes = zip(x.shape[1:-1], kernel.shape[:-2], stride, cell, strict=True)
     cells = tuple(((n - k) // s + 1) // c for n, k, s, c in axes)
     if native:
         spatial = "XYZ"[: len(cell)]
         layout = (f"C{spatial}N", f"{spatial}IO", f"C{spatial}N")
-        return _space_to_depth(
-            jax.lax.conv_general_dilated(x, kernel, stride, "VALID", None, None, layout), cells, cell
-        )
+        whole = jax.lax.conv_general_dilated(x, kernel, stride, "VALID", None, None, layout)
+        return then(_space_to_depth(whole, cells, cell))
     # One wider kernel for each position in a cell: a quarter as many patches in 2-D, and four times the channels.
     shifted = [
         jnp.pad(
@@ -67,10 +75,11 @@ def convolve(x: Array, kernel: Array, stride: Sizes, cell: Sizes, native: bool) 
     product = functools.partial(_product, kernels, tuple(s * c for s, c in zip(stride, cell, strict=True)), cells)
     rows = x.shape[-1]
     if math.prod(kernels.shape[:-2]) * math.prod(cells) * rows <= _MAX_PATCH_VALUES or rows <= _LANES:
-        return product(x)
+        return then(product(x))
     x = jnp.pad(x, [(0, 0)] * (x.ndim - 1) + [(0, -rows % _LANES)])
     blocks = jnp.moveaxis(x.reshape(*x.shape[:-1], -1, _LANES), -2, 0)
-    return _join_rows(jax.lax.map(jax.checkpoint(product), blocks))[..., :rows]
+    outputs = jax.lax.map(lambda block: then(jax.checkpoint(product)(block)), blocks)
+    return jax.tree.map(lambda parts: _join_rows(parts)[..., :rows], outputs)
 
 
 @jax.custom_jvp
@@ -87,7 +96,13 @@ def _cell_max_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array,
     winner = jnp.full(top.shape, len(cells) - 1)
     for index in reversed(range(len(cells) - 1)):
         winner = jnp.where(cells[index] == top, index, winner)
-    return top, jnp.where(jax.lax.broadcasted_iota(winner.dtype, cells.shape, 0) == winner, tangent, 0).sum(0)
+    return top, _pick(winner, tangent)
+
+
+@functools.partial(jax.checkpoint, prevent_cse=False)
+def _pick(winner: Array, cells: Array) -> Array:
+    """The checkpoint keeps `winner` for the gradient, and not the mask, which is as large as `cells`."""
+    return jnp.where(jax.lax.broadcasted_iota(winner.dtype, cells.shape, 0) == winner, cells, 0).sum(0)
 
 
 def max_pool(x: Array, window: Sizes, stride: Sizes) -> Array:

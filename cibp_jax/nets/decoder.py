@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import DTypeLike
 
-from cibp_jax.nets.conv import Block, ConvBlock, use_native
+from cibp_jax.nets.conv import Block, ConvBlock, linear, use_native
 from cibp_jax.nets.convolution import Sizes, swap_ends
 from cibp_jax.nets.mlp import MLP
 
@@ -39,12 +39,8 @@ class ConvDecoder(nn.Module):
         for stage, factor in reversed(list(enumerate(factors))):
             width = channels if stage == 0 else 32 if len(sizes) == 1 else min(32, 4 * 2**stage)
             block = Block(width * math.prod(factor), window, ones, ones, ones)
-            x = _depth_to_space(ConvBlock(block, _linear, native=use_native(32))(nn.relu(x)), factor)
+            x = _depth_to_space(ConvBlock(block, linear, native=use_native(32))(nn.relu(x)), factor)
         return swap_ends(x[(slice(None), *map(slice, sizes))]).astype(jnp.float32)
-
-
-def _linear(x: Array) -> Array:
-    return x
 
 
 def _depth_to_space(x: Array, factor: Sizes) -> Array:

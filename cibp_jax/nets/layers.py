@@ -8,12 +8,45 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from cibp_jax.core.batch_axis import own_rows
+from cibp_jax.core.batch_axis import across_devices, own_rows
+
+_MOMENTUM, _EPSILON = 0.9, 1e-5
 
 
 def batch_norm(x: Array, train: bool, axis_name: str | None, axis: int = -1) -> Array:
     """Normalises each channel along `axis` by the whole batch's statistics. Call it inside a compact module."""
-    return nn.BatchNorm(not train, axis, momentum=0.9, dtype=x.dtype, axis_name=axis_name)(x)
+    return nn.BatchNorm(not train, axis, _MOMENTUM, _EPSILON, dtype=x.dtype, axis_name=axis_name)(x)
+
+
+class PooledNorm(nn.Module):
+    """`batch_norm` and then max-pooling, done in the other order so that the large array is never normalised.
+
+    The norm rises or falls in each channel, as `signs` says, so the pooling must keep the largest value or the least.
+    """
+
+    channels: int
+
+    def setup(self) -> None:
+        self.scale = self.param("scale", nn.initializers.ones, (self.channels,))
+        self.bias = self.param("bias", nn.initializers.zeros, (self.channels,))
+        self.mean = self.variable("batch_stats", "mean", jnp.zeros, self.channels)
+        self.var = self.variable("batch_stats", "var", jnp.ones, self.channels)
+
+    def signs(self) -> Array:
+        return jnp.where(self.scale < 0, -1.0, 1.0)
+
+    def __call__(self, pooled: Array, moments: Array, train: bool, axis_name: str | None) -> Array:
+        """`pooled` is (channels, …, rows). `moments` is (2, channels, rows): the means of x and x² before pooling."""
+        mean, var = self.mean.value, self.var.value
+        if train:
+            mean, square = across_devices(moments.mean(-1), axis_name)
+            var = jnp.maximum(square - mean**2, 0)
+            if not self.is_initializing():
+                self.mean.value = _MOMENTUM * self.mean.value + (1 - _MOMENTUM) * mean
+                self.var.value = _MOMENTUM * self.var.value + (1 - _MOMENTUM) * var
+        factor = self.scale * jax.lax.rsqrt(var + _EPSILON)
+        mean, factor, bias = (jnp.expand_dims(each, range(1, pooled.ndim)) for each in (mean, factor, self.bias))
+        return ((pooled - mean) * factor + bias).astype(pooled.dtype)
 
 
 class Dropout(nn.Module):

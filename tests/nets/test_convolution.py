@@ -53,6 +53,35 @@ def test_values_and_gradients_equal_flax(case, path, monkeypatch):
         np.testing.assert_allclose(got, expected, atol=2e-4)
 
 
+@pytest.mark.parametrize(("norm", "train"), [("after", True), ("before", True), ("after", False)])
+def test_pooling_before_the_norm_equals_flaxs_norm_before_the_pooling(norm, train, monkeypatch):
+    monkeypatch.setattr(convolution, "_MAX_PATCH_VALUES", 1)
+    shape, block, _ = CASES["volume"]
+    shape, rng = (11, 4, 6, *shape[3:]), np.random.default_rng(0)
+    x, kernel = (rng.standard_normal(size, np.float32) for size in (shape, (*block.kernel, 2, 3)))
+    params = {"kernel": kernel, "bias": np.float32([1, 0, -1])}
+    affine = {"scale": np.float32([1.5, -0.7, 0.4]), "bias": np.float32([0, 0.5, 1])}
+    stats = {"mean": np.float32([1, 2, 3]), "var": np.float32([9, 8, 7])}
+
+    def ours(params, affine):
+        variables = {"params": {**params, "BatchNorm_0": affine}, "batch_stats": {"BatchNorm_0": stats}}
+        variables = {name: {"ConvBlock_0": tree} for name, tree in variables.items()}
+        pooled, new = ConvStack((block,), nn.relu, norm).apply(variables, x, train, mutable="batch_stats")
+        return jnp.sin(pooled).sum(), (pooled, new)
+
+    def theirs(params, affine):
+        early, late = (nn.relu, lambda x: x) if norm == "after" else (lambda x: x, nn.relu)
+        raw = early(nn.Conv(3, block.kernel).apply({"params": params}, x))
+        variables = {"params": affine, "batch_stats": stats}
+        normalised, new = nn.BatchNorm(not train, momentum=0.9).apply(variables, raw, mutable="batch_stats")
+        pooled = nn.max_pool(late(normalised), block.pool, block.pool)
+        return jnp.sin(pooled).sum(), (pooled, new)
+
+    found = (quick_jit(jax.grad(function, (0, 1), has_aux=True))(params, affine) for function in (ours, theirs))
+    for got, expected in zip(*map(jax.tree.leaves, found), strict=True):
+        np.testing.assert_allclose(got, expected, atol=1e-3)
+
+
 @settings(max_examples=8, derandomize=True, deadline=None)
 @given(st.lists(st.tuples(st.integers(1, 4), st.integers(1, 3), st.integers(0, 5)), min_size=1, max_size=3))
 def test_any_window_and_stride_equals_scipy(axes):
