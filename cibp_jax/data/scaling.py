@@ -11,6 +11,7 @@ from cibp_jax.protocol import Batch, Confounder, Problem
 
 _BLOCK_VALUES = 2**22
 _FAR_DEVIATIONS = 10
+_FAINT_SPREAD, _FEWEST_VALUES = 0.005, 30
 _MAX_FIT_VALUES = 2**28  # Beyond this, evenly spaced rows give the same mean and spread.
 
 
@@ -96,10 +97,12 @@ def fit_scaling(stored: Stored, train: np.ndarray, problem: Problem) -> Scaling:
 
 
 def range_warnings(inputs: np.ndarray, scaling: Scaling, problem: Problem) -> list[str]:
-    """A warning if most new rows lie far outside the training rows, as they do after a change of units."""
+    """A warning if most new rows lie far outside the training rows, or barely vary, as after a change of units."""
     sample = inputs[_spaced(np.arange(len(inputs)), _BLOCK_VALUES // inputs[0].size)].astype(np.float64)
-    distances = np.abs((sample - scaling.x_shift) / scaling.x_scale).reshape(len(sample), -1, sample.shape[-1])
-    far = np.flatnonzero(np.median(distances.mean(1), axis=0) > (1 if problem.unit_range else _FAR_DEVIATIONS))
+    scaled = scaling.inputs(sample).reshape(len(sample), -1, sample.shape[-1])
+    if scaled[..., 0].size >= _FEWEST_VALUES and scaled.std((0, 1)).max() < _FAINT_SPREAD:
+        return ["Warning: the inputs vary far less than those seen in training. Check their units and scale."]
+    far = np.flatnonzero(np.median(np.abs(scaled).mean(1), axis=0) > (1 if problem.unit_range else _FAR_DEVIATIONS))
     if not len(far):
         return []
     names = problem.spec.channels

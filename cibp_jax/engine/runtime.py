@@ -14,6 +14,7 @@ from jax._src.distributed import global_state  # JAX has no public barrier on th
 from jax.experimental import multihost_utils
 
 from cibp_jax.config.job import JobOptions
+from cibp_jax.config.machine import usable_cores
 from cibp_jax.config.paths import cache_root
 from cibp_jax.errors import UserError
 
@@ -122,6 +123,5 @@ def _one_cpu_device_per_core() -> None:
     """Runs side by side use a CPU better than threads inside one run's small products."""
     chosen = jax.config.jax_num_cpu_devices > 0  # type: ignore[attr-defined]
     if not chosen and "device_count" not in os.environ.get("XLA_FLAGS", ""):
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         with contextlib.suppress(RuntimeError):  # The caller has used JAX already, which fixes its devices.
-            jax.config.update("jax_num_cpu_devices", min(cores, _MAX_CPU_DEVICES))
+            jax.config.update("jax_num_cpu_devices", min(usable_cores(), _MAX_CPU_DEVICES))

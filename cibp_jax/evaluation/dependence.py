@@ -24,7 +24,7 @@ _LABEL_BINS = 4
 
 
 class WithinLabel(NamedTuple):
-    mean: float  # Weighted by rows. NaN if no label group is large enough.
+    mean: float  # Weighted by rows. NaN if no label group is large enough, and varies in the confounder.
     by_label: dict[str, float]
 
 
@@ -102,7 +102,11 @@ def _within(
         if not confounder.categorical:
             confounder = Variable(confounder.name, conditioner.residuals(confounder.values[:, None])[:, 0])
     bins = int(np.clip(len(known) // (2 * _FEWEST_ROWS), 1, _LABEL_BINS))
-    parts = {name: rows for name, rows in rows_by_level(stratify(label, bins)) if len(rows) >= _FEWEST_ROWS}
+    parts = {
+        name: rows
+        for name, rows in rows_by_level(stratify(label, bins))
+        if len(rows) >= _FEWEST_ROWS and np.ptp(confounder.values[rows])  # A constant would read as independent.
+    }
     by_label = {name: measure(features[rows], confounder.take(rows)) for name, rows in parts.items()}
     mean = np.average(list(by_label.values()), weights=[len(rows) for rows in parts.values()]) if parts else np.nan
     return WithinLabel(float(mean), by_label)

@@ -164,7 +164,7 @@ def _training_panels(ours: dict[str, Any]) -> list[Block]:
         }
         return curves(caption, lines, levels, xlabel="Step", ylabel=ylabel, xscale="log")
 
-    conditioning, rivals = [_CFNET, _PLAIN, _NO_COHORT], [_CFNET, _SADEGHI, _ZAFAR]
+    conditioning, rivals = [_PLAIN, _CFNET, _NO_COHORT], [_SADEGHI, _CFNET, _ZAFAR]
     caption = "(d) Training accuracy of the median seed. The dotted line is the best possible without c."
     blocks: list[Block] = [panel(caption, conditioning, "accuracy", "Accuracy", (BEST_ACCURACY_WITHOUT_CONFOUNDER,))]
     for letters, titles in (("ef", conditioning), ("gh", rivals)):

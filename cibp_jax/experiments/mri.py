@@ -87,7 +87,7 @@ def run(options: ReproduceOptions) -> Reproduction:
         title="CF-Net on brain MRI",
         about=[
             f"Sex from {len(job.dataset)} IXI volumes of 32³, confounded by {size}, in {folds} folds. The cohort is "
-            "the men, and λ is 1 except in Figure 5. The last step is kept.",
+            "the men, and λ is 1 except in its sweep. The last step is kept.",
             "The paper's network is slow without an accelerator, so a smaller one is used unless --recipe=paper. No "
             "run augments its data.",
             "The volumes are not registered or segmented, so the group map compares intensities, smoothed by 10 mm, "

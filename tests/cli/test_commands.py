@@ -10,6 +10,7 @@ import pytest
 
 import cibp_jax
 from cibp_jax.cli.main import run
+from cibp_jax.errors import DataWarning
 
 
 @pytest.fixture(scope="module")
@@ -53,6 +54,12 @@ def test_predict_warns_of_a_column_in_other_units(study, tmp_path, capsys):
         table.assign(f_marker=factor * table["f_marker"]).to_csv(tmp_path / "new.csv", index=False)
         assert run(["predict", *flags]) == 0
         assert ("values of 'f_marker' lie far outside" in capsys.readouterr().err) == (factor > 1)
+
+
+def test_predict_warns_if_every_input_is_in_too_large_a_unit(study):
+    folder, table = study
+    with pytest.warns(DataWarning, match="vary far less"):
+        cibp_jax.load(folder / "run").predict(table.assign(**table.filter(like="f_") / 1000))
 
 
 def test_the_same_command_again_changes_nothing_and_another_is_refused(study, capsys):

@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.feature_selection import mutual_info_classif, mutual_info_regression
 
+from cibp_jax.data.dataset import Variable
 from cibp_jax.errors import UserError
 from cibp_jax.evaluation.dependence import dcor2, dcor2_within, mutual_information, mutual_information_within
 
@@ -83,3 +84,8 @@ def test_each_class_gets_its_own_figure():
     by_label = dcor2_within(features, confounder, label).by_label
     for name, rows in (("ill", slice(100)), ("well", slice(100, None))):
         assert by_label[name] == pytest.approx(dcor.u_distance_correlation_sqr(features[rows], confounder[rows, None]))
+
+
+def test_a_confounder_that_equals_the_label_is_not_reported_as_independent():
+    label = Variable("y", np.arange(40.0) % 2, ("a", "b"))
+    assert np.isnan(dcor2_within(label.values + np.arange(40) / 100, label, label).mean)

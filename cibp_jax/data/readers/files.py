@@ -15,6 +15,7 @@ import numpy as np
 import pandas as pd
 
 from cibp_jax.config.data import DataOptions
+from cibp_jax.config.machine import usable_cores
 from cibp_jax.data.cache import cached_examples
 from cibp_jax.data.cells import spell
 from cibp_jax.data.dataset import InputSpec
@@ -151,7 +152,7 @@ def _each(function: Callable[[Path], Result], paths: Sequence[Path]) -> Iterator
             reason = " ".join(str(error).split()).rstrip(".") or type(error).__name__
             raise UserError(f"Cannot read {paths[row]} ({name_rows([row])}): {reason}.") from error
 
-    workers = min(16, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1)
+    workers = min(16, usable_cores())
     with ThreadPoolExecutor(workers) as pool:
         waiting: collections.deque[Future[Result]] = collections.deque()
         for row in range(len(paths)):

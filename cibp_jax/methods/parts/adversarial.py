@@ -24,7 +24,7 @@ Objective = Literal["correlation", "squared_error", "cross_entropy"]
 
 _CLIMBS = 3  # The default recipe's updates of the adversary in each step. They cost little beside the features.
 _FLOOR = 0.03  # Without it, a guess that explains nothing would still push the features at full strength.
-_RAMP = 1 / 3  # The share of the steps over which the default recipe raises λ from 0.
+_RAMP = 1 / 3  # The share of the steps over which a λ in the loss rises from 0.
 
 
 def with_cohort_defaults(settings: Settings, problem: Problem, method: str, lam: float = 1.0) -> Settings:
@@ -63,9 +63,9 @@ class WithCohort(Supervised):
 
     def strength(self, step: Step) -> Array:
         """λ. At full strength from the start, the gradient of a correlation can drown that of the task for good."""
-        if self.settings.recipe == "paper":
-            return step.tuning["lam"]
-        return step.tuning["lam"] * jnp.minimum(1, (step.number + 1) / (_RAMP * self.settings.total_steps))
+        # In the paper recipe, a job cut short by --steps is the start of the whole one.
+        whole = self.settings.max_steps if self.settings.recipe == "paper" else None
+        return step.tuning["lam"] * jnp.minimum(1, (step.number + 1) / (_RAMP * (whole or self.settings.total_steps)))
 
     def validate(self, model: Tree, held: Held, tuning: Mapping[str, float]) -> dict[str, float]:
         if self.settings.lam == 0:  # Then this is `plain`, down to the step that is kept.

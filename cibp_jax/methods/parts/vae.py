@@ -24,6 +24,7 @@ from cibp_jax.nets.features import feature_network
 from cibp_jax.protocol import Batch, Held, Method, Outputs, Prepared, Problem, State, Step, Tree
 
 _MNIST_VALUES = 28 * 28 * 3
+_LARGE_VALUES = 2**16  # Larger inputs get convolutions, and batches of a quarter the size.
 _VALIDATION_ROWS = 2048
 _BOUND_SAMPLES = 16
 _WEIGHT_DECAY = 0.02
@@ -36,7 +37,7 @@ def with_vae_defaults(settings: Settings, problem: Problem, gated: bool) -> Sett
     """The default weights grow with the inputs' size, as the reconstruction term does."""
     values, rows = math.prod(problem.spec.shape), problem.train_rows
     settings = settings.with_defaults(
-        network="mlp" if values <= 2**16 or len(problem.spec.shape) not in (2, 3, 4) else "conv",
+        network="mlp" if values <= _LARGE_VALUES or len(problem.spec.shape) not in (2, 3, 4) else "conv",
         likelihood="bernoulli" if problem.unit_range else "gaussian",
         temperature=0.5 if gated else None,
         beta=1.0 if gated else None,
@@ -66,7 +67,7 @@ def with_vae_defaults(settings: Settings, problem: Problem, gated: bool) -> Sett
             "zeta": round(200 * size**0.65, 1),
             "kl_weight": round(max(1, 5 * size**0.37), 1),
             "anchor": 1.0,
-            "batch_size": 128 if rows >= 2000 else 64,
+            "batch_size": (128 if rows >= 2000 else 64) // (4 if values > _LARGE_VALUES else 1),
             "max_steps": int(np.clip(round(rows / 14, -2), 1500, 20_000)),
         }
     if not gated:
