@@ -1,5 +1,6 @@
 """`cibp VERB --flags`."""
 
+import gc
 import sys
 import warnings
 from collections.abc import Iterable, Sequence
@@ -13,6 +14,7 @@ _HELP = {"-h", "--help", "--helpfull", "--helpshort"}
 
 
 def main() -> None:
+    gc.set_threshold(50_000)  # Importing, tracing and drawing make many objects, and few that die young.
     sys.exit(run(sys.argv[1:]))
 
 

@@ -1,6 +1,7 @@
 """Grey digits become pictures with a known factor: their colour, or marks at their edges."""
 
 import dataclasses
+import itertools
 
 import numpy as np
 import pandas as pd
@@ -10,6 +11,7 @@ from cibp_jax.data.builtin.planting import plant, yes_or_no
 from cibp_jax.data.builtin.source import Source
 from cibp_jax.errors import UserError
 
+_BLOCK_ROWS = 256  # They stay in the cache.
 # The paper uses the first four. Tying colour to the digit takes all ten.
 PALETTE = {
     "white": (255, 255, 255),
@@ -66,13 +68,10 @@ def color_digits(grey: np.ndarray, digits: np.ndarray, split: np.ndarray, parame
 
 def _paint(grey: np.ndarray, colors: np.ndarray) -> np.ndarray:
     pictures = np.empty((*grey.shape, 3), np.uint8)
-    for index, rgb in enumerate(PALETTE.values()):
-        shades = (np.arange(256)[:, None] * rgb // 255).astype(np.uint8)
-        # In blocks, since `take` widens its indices to eight bytes each.
-        rows = np.flatnonzero(colors == index)
-        for start in range(0, len(rows), 256):
-            block = rows[start : start + 256]
-            pictures[block] = shades.take(grey[block], axis=0)
+    rgb = np.array(list(PALETTE.values()), np.uint16)[colors, :, None, None]
+    for start, channel in itertools.product(range(0, len(grey), _BLOCK_ROWS), range(3)):
+        block = slice(start, start + _BLOCK_ROWS)
+        pictures[block, ..., channel] = grey[block] * rgb[block, channel] // 255
     return pictures
 
 
