@@ -1,6 +1,6 @@
 """Times each command and its Python function, for each input type and method, at a usual size and ten times that.
 
-    python benchmarks/commands.py [--only NAME ...] [--steps 100]
+    python benchmarks/commands.py [--only NAME ...] [--steps 30]
 
 Cold is a new process with an empty compilation cache, and warm a new process with a full one. Python is the function
 called again in that process. Training is cut to --steps, so that the work around the steps shows.
@@ -78,7 +78,7 @@ def run_apart(verb, keywords, cache, again):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
-    parser.add_argument("--steps", type=int, default=100)
+    parser.add_argument("--steps", type=int, default=30)
     parser.add_argument("--job", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.job:
