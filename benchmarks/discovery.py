@@ -16,7 +16,8 @@ from cibp_jax.data.load import load_dataset
 
 
 def latent_runs(options, job, **data):
-    model = cibp_jax.train(**data, data_dir=options.data_dir, seeds=options.seeds, workdir=options.workdir / job)
+    data |= {"data_dir": options.data_dir, "data_seed": options.data_seed}
+    model = cibp_jax.train(**data, seeds=options.seeds, workdir=options.workdir / job)
     return model.metrics["methods"]["cibp_vae"]["latents"]["runs"]
 
 
@@ -51,7 +52,8 @@ def route(options):
     """Discover, then remove. The true artefact column only scores the result."""
 
     def beats(*data_option):
-        data = DataOptions(dataset="ptbxl", data_dir=options.data_dir, data_option=("artefact=pacing", *data_option))
+        where = {"data_dir": options.data_dir, "data_seed": options.data_seed}
+        data = DataOptions(dataset="ptbxl", data_option=("artefact=pacing", *data_option), **where)
         dataset = load_dataset(data)
         return dataset, dataset.table[["abnormal", "patient_id"]].assign(split=dataset.split)
 
@@ -88,6 +90,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("parts", nargs="+", choices=parts)
     parser.add_argument("--data_dir")
+    parser.add_argument("--data_seed", type=int, default=0)
     parser.add_argument("--workdir", type=Path, required=True)
     parser.add_argument("--seeds", type=int, default=8)
     parser.add_argument("--digits", default="colored_mnist", help="The set that `factors` plants its factors in.")
