@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from cibp_jax.experiments.catalog import reproduce
     from cibp_jax.experiments.prepare import prepare
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Audit",
     "ConfounderEraser",

@@ -10,10 +10,12 @@ from cibp_jax.config.reproduce import ReproduceOptions
 from cibp_jax.data.builtin.artefacts import KINDS
 from cibp_jax.errors import UserError, unknown_name
 from cibp_jax.experiments.catalog import Reproduction
+from cibp_jax.experiments.parts.figures import dots
 from cibp_jax.experiments.parts.job import Job
 from cibp_jax.experiments.parts.publish import publish
 from cibp_jax.experiments.parts.standings import Entry, standings
-from cibp_jax.reporting.page import Section, Table
+from cibp_jax.reporting.page import Figure, Section, Table, new_figure
+from cibp_jax.reporting.plots import draw_estimates, name_ticks
 from cibp_jax.reporting.wording import number, setting_text, with_interval
 
 METHODS = ("plain", "deconfound", "reweight", "leace", "mdn", "cfnet", "zafar", "sadeghi", "xie")
@@ -75,20 +77,29 @@ def run(options: ReproduceOptions) -> Reproduction:
         options,
         title="Removal methods compared",
         about=[
-            "Every method has the same network and step limit, and takes its strength and stopping point from "
-            "validation rows. The oracle is plain, trained where the planted confounder is unrelated to the label.",
+            "Every method has the same network, and takes its stopping point, and one of three strengths if it has "
+            "any, from validation rows. Unless --steps is given, CF-Net and its baselines may take twice the steps.",
+            "The oracle is plain, trained where the planted confounder is unrelated to the label.",
             "Figures are means over seeds, on test rows. Intervals are 95% bootstraps over test patients or rows, "
             "so they leave out the variation between training sets.",
             "A cell is a class with a level, or a third, of the first confounder. dcor² is unbiased, within classes, "
             "and that of the confounder for which it is largest.",
         ],
-        sections=[Section(benchmarks[name].title, _tables(found)) for name, found in ours.items()],
+        sections=[Section(benchmarks[name].title, [*_tables(found), *_figures(found)]) for name, found in ours.items()],
         ours=ours,
-        summary=[
-            f"{benchmarks[name].title}, mean / worst cell: "
-            + ", ".join(f"{m} {number(r['mean_cell']['value'])} / {number(r['worst_cell'])}" for m, r in found.items())
-            for name, found in ours.items()
-        ],
+        summary=[f"{benchmarks[name].title}. {_leaders(found)}" for name, found in ours.items()],
+    )
+
+
+def _leaders(found: Mapping[str, Any]) -> str:
+    """The reference, the best of the others, and `deconfound`."""
+    reference, *others = found
+    best = max(others, key=lambda method: found[method]["mean_cell"]["value"], default=reference)
+    return "Mean / worst cell: " + "; ".join(
+        f"{method}{' (best)' * (method == best and len(others) > 1)} "
+        f"{number(found[method]['mean_cell']['value'])} / {number(found[method]['worst_cell'])}"
+        for method in found
+        if method in (reference, best, "deconfound")
     )
 
 
@@ -149,3 +160,15 @@ def _tables(found: Mapping[str, Any]) -> list[Table]:
             Table("Accuracy of the median seed, and how far it moves when the tie is reversed.", header, rows)
         )
     return tables
+
+
+def _figures(found: Mapping[str, Any]) -> list[Figure]:
+    figure, (axes,) = new_figure()
+    draw_estimates(axes, np.arange(len(found)), [row["mean_cell"] for row in found.values()])
+    name_ticks(axes, list(found))
+    axes.set(xlabel="Method", ylabel="Mean cell accuracy")
+    worst = {method: row["worst_cell_by_seed"] for method, row in found.items()}
+    return [
+        Figure("The mean cell, with 95% intervals.", figure),
+        dots("The worst cell of every seed, with a bar at the median.", worst, "Worst cell accuracy"),
+    ]

@@ -51,7 +51,7 @@ for target in "$@"; do
   [ -s "runs/$name/report.html" ] || fail "no report"
   cleanly "$name/bin/cibp" train --dataset=blobs --method=cfnet,deconfound --lam=1 --steps=5 --noreport \
     --data_option={train,val,test}_rows=64 --workdir="$name/removal"
-  "$name/bin/python" -c 'import numpy; numpy.save("new.npy", numpy.zeros((3, 8, 8, 3), "uint8"))'
+  "$name/bin/python" -c 'import numpy; numpy.save("new.npy", numpy.arange(576).astype("uint8").reshape(3, 8, 8, 3))'
   for workdir in runs/*; do
     cleanly "$name/bin/cibp" predict --workdir="$workdir" --inputs=new.npy --output=new.csv
   done
