@@ -49,7 +49,10 @@ def with_supervised_defaults(settings: Settings, problem: Problem) -> Settings:
         keep="best",
         patience=12,
     )
-    return settings.with_defaults(validate_every=int(np.clip(settings.total_steps // 30, 1, 200)))
+    # In a short job, still train on about as many rows between validations as one of them reads.
+    fewest = max(1, min(problem.train_rows // 5, VALIDATION_ROWS) // 64)
+    every = min(int(np.clip(settings.total_steps // 30, fewest, 200)), settings.total_steps)
+    return settings.with_defaults(validate_every=every)
 
 
 def require_confounders(problem: Problem, method: str) -> None:
