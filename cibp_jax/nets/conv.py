@@ -88,7 +88,8 @@ class ConvBlock(nn.Module):
             early, late = (self.activation, linear) if self.norm == "after" else (linear, self.activation)
             norm = PooledNorm(block.channels, name="BatchNorm_0")
             pool = functools.partial(_pool_with_moments, norm.signs())
-            x = late(norm(*convolved(lambda cells: pool(early(cells + bias))), train, axis_name))
+            pooled, moments = convolved(lambda cells: pool(early(cells + bias)))
+            x = late(norm(pooled, moments, train, axis_name))
         return x if tiled else max_pool(x, block.pool, block.pool_stride)
 
 
