@@ -28,7 +28,7 @@ ROWS = {
     "cibp_vae_32": Row("cibp_vae", 32, 50, 2),
     "blobs": Row("blobs", 1, 200, 3, 3),
     "blobs_64": Row("blobs", 64, 50, 4),
-    "mri": Row("mri", 1, 5, 1.5),
+    "mri": Row("mri", 1, 2, 1.5),
 }
 
 
