@@ -9,7 +9,6 @@ called again in that process. Training is cut to --steps, so that the work aroun
 import argparse
 import json
 import os
-import resource
 import shutil
 import subprocess
 import sys
@@ -18,6 +17,7 @@ import time
 from pathlib import Path
 
 import synthetic
+from memory import peak_bytes
 
 METHODS = ("plain", "reweight", "leace", "mdn", "cfnet", "zafar", "sadeghi", "xie", "cvae", "qrs_linear")
 PARTS = (*synthetic.USUAL_ROWS, *METHODS, "audit")
@@ -48,7 +48,7 @@ def run_here(verb, keywords, began, again):
 
     if run([verb, *(f"--{name}={value}" for name, value in keywords.items())]):
         sys.exit(1)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    peak = peak_bytes()
     figures = {"command": time.time() - began, "bytes": peak}
     if again:
         clear(verb, keywords)

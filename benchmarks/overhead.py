@@ -8,13 +8,13 @@ A short job first fills the compilation cache. Every timing runs in a process of
 import argparse
 import collections
 import json
-import resource
 import subprocess
 import sys
 import tempfile
 import time
 
 import numpy as np
+from memory import peak_bytes
 
 MANY_RUNS = 32
 
@@ -58,7 +58,7 @@ def timed_job(keywords, began, first_step_only):
     except SystemExit as end:
         if end.code or first_step_only:
             raise
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    peak = peak_bytes()
     print(json.dumps({**spent, "all": time.time() - began, "GB": peak / 1e9}))
 
 

@@ -8,11 +8,12 @@ rows with a CPU target run, unless --only names others.
 
 import argparse
 import json
-import resource
 import subprocess
 import sys
 from pathlib import Path
 from typing import NamedTuple
+
+from memory import peak_bytes
 
 
 class Row(NamedTuple):
@@ -102,7 +103,7 @@ def main():
     options = parser.parse_args()
     if options.job:
         figures = run_job(options.job, ROWS[options.only[0]], options.precision)
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+        peak = peak_bytes()
         print(json.dumps({**figures, "host_bytes": peak}))
         return
 

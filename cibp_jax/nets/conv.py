@@ -9,6 +9,7 @@ from typing import Literal
 import flax.linen as nn
 import jax.numpy as jnp
 from jax import Array
+from jax.nn import identity
 from jax.typing import DTypeLike
 
 from cibp_jax.nets.convolution import Sizes, cell_max, convolve, max_pool, on_cpu, pad_same, rows_last, swap_ends
@@ -47,10 +48,6 @@ def _kernel_init(key: Array, shape: Sizes) -> Array:
     return nn.initializers.lecun_normal()(key, (math.prod(shape[:-1]), shape[-1])).reshape(shape)
 
 
-def linear(x: Array) -> Array:
-    return x
-
-
 def _pool_with_moments(signs: Array, cells: Array) -> tuple[Array, Array]:
     """What `PooledNorm` needs: each cell's largest value, or its least, and each row's moments before pooling."""
     signs = jnp.expand_dims(signs.astype(cells.dtype), range(1, cells.ndim - 1))
@@ -85,7 +82,7 @@ class ConvBlock(nn.Module):
         elif self.norm == "before" and not rising:
             x = cell_max(self.activation(batch_norm(convolved() + bias, train, axis_name, axis=1)))
         else:
-            early, late = (self.activation, linear) if self.norm == "after" else (linear, self.activation)
+            early, late = (self.activation, identity) if self.norm == "after" else (identity, self.activation)
             norm = PooledNorm(block.channels, name="BatchNorm_0")
             pool = functools.partial(_pool_with_moments, norm.signs())
             pooled, moments = convolved(lambda cells: pool(early(cells + bias)))

@@ -5,9 +5,10 @@ import math
 import flax.linen as nn
 import jax.numpy as jnp
 from jax import Array
+from jax.nn import identity
 from jax.typing import DTypeLike
 
-from cibp_jax.nets.conv import Block, ConvBlock, linear, use_native
+from cibp_jax.nets.conv import Block, ConvBlock, use_native
 from cibp_jax.nets.convolution import Sizes, swap_ends
 from cibp_jax.nets.mlp import MLP
 
@@ -39,7 +40,7 @@ class ConvDecoder(nn.Module):
         for stage, factor in reversed(list(enumerate(factors))):
             width = channels if stage == 0 else 32 if len(sizes) == 1 else min(32, 4 * 2**stage)
             block = Block(width * math.prod(factor), window, ones, ones, ones)
-            x = _depth_to_space(ConvBlock(block, linear, native=use_native(32))(nn.relu(x)), factor)
+            x = _depth_to_space(ConvBlock(block, identity, native=use_native(32))(nn.relu(x)), factor)
         return swap_ends(x[(slice(None), *map(slice, sizes))]).astype(jnp.float32)
 
 
