@@ -47,9 +47,9 @@ def timed_job(keywords, began, first_step_only):
                 sys.exit(print(json.dumps(spent)))
 
     jax.monitoring.register_event_duration_secs_listener(on_event)
-    clock(wave.Wave, "validate", "validation")
+    clock(wave.RunGroup, "validate", "validation")
     clock(monitor.Monitor, "validated", "logs")
-    for owner, name in ((wave.Wave, "snapshot"), (wave.Wave, "finish"), (checkpoint.Checkpoints, "save")):
+    for owner, name in ((wave.RunGroup, "snapshot"), (wave.RunGroup, "finish"), (checkpoint.Checkpoints, "save")):
         clock(owner, name, "checkpoints")
     clock(results, "write_results", "report")
     sys.argv[1:] = ["train", *(f"--{name}={value}" for name, value in keywords.items() if value is not None)]

@@ -38,3 +38,14 @@ class Interrupted(KeyboardInterrupt):
 
 class DataWarning(UserWarning):
     """Something about the data that the user should know, though the result stands."""
+
+
+class Caution(str):
+    """A note on the data that is shown even when the job is quiet. Other notes are plain strings."""
+
+    __slots__ = ()
+
+
+def as_line(note: str) -> str:
+    """A note as it is printed, or listed in a JSON file."""
+    return f"Warning: {note}" if isinstance(note, Caution) else note

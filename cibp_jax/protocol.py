@@ -32,6 +32,7 @@ class Problem:
     confounders: tuple[Confounder, ...]
     train_rows: int  # Of the first fold.
     unit_range: bool  # Inputs arrive in [0, 1], as pictures do. Otherwise each channel is standardised.
+    class_shares: tuple[float, ...] | None = None  # Among the training rows. Workdirs of format 1 have none.
 
     @property
     def outputs(self) -> int:
@@ -40,6 +41,10 @@ class Problem:
     @property
     def confounder_columns(self) -> int:
         return self.confounders[-1].stop if self.confounders else 0
+
+    def decide(self, probabilities: np.ndarray) -> np.ndarray:
+        """The class whose probability is highest against its share, which is the best rule for balanced accuracy."""
+        return (probabilities / np.asarray(self.class_shares or 1.0)).argmax(1)
 
 
 class Batch(NamedTuple):
@@ -91,7 +96,7 @@ class Rows(Protocol):
 
     def __len__(self) -> int: ...
 
-    def sample(self, limit: int) -> "Rows":
+    def sample(self, limit: int) -> Rows:
         """At most `limit` of the rows, the same ones every time."""
 
     def inputs(self) -> np.ndarray:

@@ -12,7 +12,7 @@ from cibp_jax.config.options import refuse_unknown
 from cibp_jax.data.atomic import replacing
 from cibp_jax.data.columns import read_roles
 from cibp_jax.data.table import read_table
-from cibp_jax.errors import UserError
+from cibp_jax.errors import UserError, as_line
 from cibp_jax.evaluation.audit import run_audit
 from cibp_jax.reporting.wording import audit_lines
 
@@ -77,7 +77,7 @@ def audit(table: Any = None, **keywords: Any) -> Audit:
     audited, label, notes = read_audited(frame, roles.label, options)
     settings = {name: getattr(options, name) for name in ("permutations", "significance", "caliper", "seed")}
     results = run_audit(audited, label, roles.confounders, roles.groups, **settings)
-    results["notes"] = [*roles.notes, *notes]
+    results["notes"] = [as_line(note) for note in (*roles.notes, *notes)]
     return Audit(results, None if workdir is None else _save(results, workdir))
 
 

@@ -10,11 +10,11 @@ from cibp_jax.config.audit import AuditOptions
 from cibp_jax.data.cells import fold, parse_number
 from cibp_jax.data.columns import read_categories, read_numbers
 from cibp_jax.data.dataset import Variable
+from cibp_jax.data.naming import name_rows, name_some
 from cibp_jax.data.readers.arrays import is_array_file, read_array
 from cibp_jax.data.readers.features import select_columns
 from cibp_jax.data.table import find_column, is_table_file, read_table
-from cibp_jax.data.wording import name_rows, name_some
-from cibp_jax.errors import UserError, unknown_name
+from cibp_jax.errors import Caution, UserError, unknown_name
 from cibp_jax.evaluation.audit import Audited, from_predictions
 from cibp_jax.evaluation.scores import Predictions
 
@@ -51,7 +51,7 @@ def read_audited(table: pd.DataFrame, label: Variable, options: AuditOptions) ->
         audited, reading = _from_columns(numbers, frame.columns, label, classes is not None, swapped=False)
     notes.append(f"The prediction is read as {reading}.")
     if not np.ptp(numbers, axis=0).any():
-        notes.append("Warning: the prediction is the same in every row, so it depends on nothing.")
+        notes.append(Caution("the prediction is the same in every row, so it depends on nothing."))
     return audited, label, notes
 
 

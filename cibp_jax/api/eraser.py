@@ -9,13 +9,13 @@ from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from cibp_jax.config.data import ColumnOptions
-from cibp_jax.core.erasure import Eraser, fit_leace
-from cibp_jax.core.erasure_search import Search
 from cibp_jax.data.columns import read_variable
 from cibp_jax.data.dataset import Variable
+from cibp_jax.data.naming import name_rows
 from cibp_jax.data.table import read_table
-from cibp_jax.data.wording import name_rows
 from cibp_jax.errors import UserError
+from cibp_jax.statistics.erasure import Eraser, fit_leace
+from cibp_jax.statistics.erasure_search import Search
 
 _LABEL = "y"
 

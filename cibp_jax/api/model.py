@@ -25,7 +25,7 @@ from cibp_jax.protocol import Method
 _CODES = ("features", "task_code", "confounder_code", "gates")
 
 
-def load(workdir: str | Path, network: Any = None) -> "Model":
+def load(workdir: str | Path, network: Any = None) -> Model:
     """Opens what `train` wrote. If it trained your own Flax module, pass that again as `network`."""
     runtime.use_compilation_cache()
     return Model(Workdir(Path(workdir).expanduser()), network)
@@ -88,11 +88,13 @@ class Model:
             total = sum(trained.predict(each, rows.inputs, rows.confounders)[wanted] for each in runs)
         mean = _by_row(np.asarray(total) / len(runs), rows)
         if classes:
-            columns = {"prediction": _spellings(classes)[mean.argmax(1)]}
+            columns = {"prediction": _spellings(classes)[trained.problem.decide(mean)]}
             columns |= {f"p_{name}": mean[:, index] for index, name in enumerate(classes)}
         frame = pd.DataFrame(columns if classes else {"prediction": mean})
         if output is not None:
-            write_csv(frame.assign(prediction=np.array(classes)[mean.argmax(1)]) if classes else frame, output)
+            write_csv(
+                frame.assign(prediction=np.array(classes)[trained.problem.decide(mean)]) if classes else frame, output
+            )
         return frame.set_axis(table.index) if isinstance(table, pd.DataFrame) and len(table) == len(frame) else frame
 
     def encode(
@@ -168,7 +170,7 @@ def _new_rows(trained: Trained, table: Any, inputs: Any, cache: str) -> NewRows:
     needed = {each.name: each.levels for each in trained.problem.confounders if trained.method.needs_confounders}
     rows = load_new_rows(table, inputs, trained.problem.spec, needed, Path(cache))
     for note in (*rows.notes, *range_warnings(rows.inputs, trained.scaling(trained.best), trained.problem)):
-        warnings.warn(note.removeprefix("Warning: "), DataWarning, stacklevel=3)
+        warnings.warn(str(note), DataWarning, stacklevel=3)
     return rows
 
 

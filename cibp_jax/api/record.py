@@ -69,6 +69,7 @@ def saved_problem(config: dict[str, Any]) -> Problem:
         ),
         train_rows=saved["train_rows"],
         unit_range=saved["unit_range"],
+        class_shares=tuple(shares) if (shares := saved.get("class_shares")) else None,
     )
 
 

@@ -19,7 +19,7 @@ class Request(NamedTuple):
     settings: Settings
 
     @classmethod
-    def of(cls, keywords: dict[str, Any]) -> "Request":
+    def of(cls, keywords: dict[str, Any]) -> Request:
         refuse_unknown(keywords, *TRAIN_OPTIONS)
         request = cls(*(group.pick(keywords) for group in TRAIN_OPTIONS))  # type: ignore[arg-type]
         for name in request.sweep.method:

@@ -15,7 +15,7 @@ from cibp_jax.data.load import fingerprint, load_dataset
 from cibp_jax.data.splits import make_folds, split_notes
 from cibp_jax.engine.monitor import Monitor
 from cibp_jax.engine.workdir import write_json
-from cibp_jax.errors import UserError
+from cibp_jax.errors import UserError, as_line
 from cibp_jax.evaluation.analysis import Analysis
 
 _ANALYSES = ("performance", "latents")
@@ -95,7 +95,7 @@ def _analysed(model: Model) -> bool:
 
 def _analyse(model: Model, dataset: Dataset, folds: list[Fold], methods: dict[str, Any]) -> dict[str, Any]:
     """Adds each analysis to `methods`, saves its arrays, and returns the comparison of the methods."""
-    from cibp_jax.api.analysis import latents, performance
+    from cibp_jax.evaluation.runs import latents, performance
 
     performances: dict[str, Analysis] = {}
     benches: dict[int, Any] = {}  # The independent classifiers, fitted once for all methods.
@@ -130,7 +130,7 @@ def _describe_data(model: Model, dataset: Dataset, folds: list[Fold]) -> dict[st
         "known": [variable.name for variable in dataset.known],
         "known_fingerprint": fingerprint(known_only)["confounders"],
         "spec": dataclasses.asdict(dataset.spec),
-        "notes": [*dataset.notes, *split_notes(dataset, folds)],
+        "notes": [as_line(note) for note in (*dataset.notes, *split_notes(dataset, folds))],
         "folds": [
             {"train": len(fold.train), "val": len(fold.val)} | {name: len(rows) for name, rows in fold.tests.items()}
             for fold in folds

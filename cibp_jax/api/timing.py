@@ -12,7 +12,7 @@ from cibp_jax.data.load import load_dataset
 from cibp_jax.data.scaling import describe_problem
 from cibp_jax.data.splits import make_folds
 from cibp_jax.engine import runtime
-from cibp_jax.engine.wave import Wave
+from cibp_jax.engine.run_group import RunGroup
 
 
 def seconds_per_run_step(*, seconds: float = 5.0, **keywords: Any) -> float:
@@ -27,11 +27,11 @@ def seconds_per_run_step(*, seconds: float = 5.0, **keywords: Any) -> float:
     config = record.new_config(request, dataset, describe_problem(dataset, folds[0].train))
     task, runs = plan_jobs(request, dataset, folds, config)[0][0]
     times: list[float] = []
-    with contextlib.closing(Wave(task, runs)) as wave:
-        wave.advance()
+    with contextlib.closing(RunGroup(task, runs)) as group:
+        group.advance()
         while len(times) < 3 or sum(times) < seconds:
             start = time.perf_counter()
-            if wave.advance():
+            if group.advance():
                 raise FloatingPointError("A run went non-finite, and a stopped run would flatter the time.")
             times.append(time.perf_counter() - start)
     return statistics.median(times) / task.schedule.chunk / len(runs)

@@ -19,7 +19,7 @@ from cibp_jax.engine.monitor import Monitor
 from cibp_jax.engine.plan import Run, plan_runs
 from cibp_jax.engine.task import Task
 from cibp_jax.engine.workdir import Workdir, write_json
-from cibp_jax.errors import UserError
+from cibp_jax.errors import Caution, UserError
 from cibp_jax.methods import build_method
 
 
@@ -48,8 +48,8 @@ def train(**keywords: Any) -> Model:
                 _write_config(workdir, config)
         _require_one_job(request, config, workdir)
         for note in (*dataset.notes, *split_notes(dataset, folds)):
-            if note.startswith("Warning: "):
-                monitor.warn(note.removeprefix("Warning: "))
+            if isinstance(note, Caution):
+                monitor.warn(note)
             else:
                 monitor.say(note)
         for task, runs in jobs:

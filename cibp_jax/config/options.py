@@ -86,7 +86,7 @@ def _parse_one(name: str, value: Any, kind: type, metadata: Mapping[str, Any]) -
         return bool(value)
     try:
         number = float(value)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         number = math.nan
     if not math.isfinite(number) or (kind is int and not number.is_integer()):
         raise UserError(f"--{name} must be {'a whole' if kind is int else 'a finite'} number, not {value!r}.")

@@ -5,15 +5,12 @@ and under `shard_map` with `check_vma=False`.
 """
 
 from collections.abc import Callable
-from typing import TypeVar
 
 import jax
 from jax import Array
 
-T = TypeVar("T")
 
-
-def across_devices(tree: T, axis_name: str | None) -> T:
+def across_devices[T](tree: T, axis_name: str | None) -> T:
     """The mean over devices of each array in `tree`."""
     return tree if axis_name is None else jax.lax.pmean(tree, axis_name)
 
@@ -23,7 +20,7 @@ def batch_mean(values: Array, axis_name: str | None) -> Array:
     return across_devices(values.mean(0), axis_name)
 
 
-def whole_batch(tree: T, axis_name: str | None) -> T:
+def whole_batch[T](tree: T, axis_name: str | None) -> T:
     """Every device's rows, in order."""
     return tree if axis_name is None else jax.lax.all_gather(tree, axis_name, tiled=True)
 

@@ -10,10 +10,10 @@ import pandas as pd
 from cibp_jax.config.data import ColumnOptions
 from cibp_jax.data.cells import MISSING_NUMBERS, MISSING_WORDS, fold, is_ambiguous, parse_number, spell
 from cibp_jax.data.dataset import Variable
+from cibp_jax.data.naming import name_rows, name_some
 from cibp_jax.data.overlap import overlap_warnings
 from cibp_jax.data.table import find_column
-from cibp_jax.data.wording import name_rows, name_some
-from cibp_jax.errors import UserError
+from cibp_jax.errors import Caution, UserError
 
 FEW_VALUES = 10  # Whole numbers with no more values than this are taken for codes.
 MAX_LEVELS = 1000
@@ -95,9 +95,9 @@ def read_as_trained(table: pd.DataFrame, name: str, levels: tuple[str, ...] | No
         values = np.array([*lookup, np.nan])[np.where(missing, -1, codes).astype(int)]
         if unseen := [level for level, index in zip(found, lookup, strict=True) if np.isnan(index)]:
             rows = name_rows(np.flatnonzero(np.isnan(values) & ~missing))
-            notes.append(f"Warning: training never saw {name_some(unseen)} in {name!r} ({rows}). It counts as missing.")
+            notes.append(Caution(f"training never saw {name_some(unseen)} in {name!r} ({rows}). It counts as missing."))
     if missing.any():
-        notes.append(f"Warning: {name!r} is missing in {name_rows(np.flatnonzero(missing))}.")
+        notes.append(Caution(f"{name!r} is missing in {name_rows(np.flatnonzero(missing))}."))
     return Variable(name, values, None if levels is None else tuple(levels)), notes
 
 
@@ -144,12 +144,12 @@ def describe(table: pd.DataFrame, variable: Variable, role: str) -> list[str]:
             notes[0] += f" If these are amounts, pass --continuous={name}."
         notes += _spelling_notes(column, name, variable.levels)
         if len(lonely := np.flatnonzero(np.bincount(present.astype(int)) == 1)):
-            notes.append(f"Warning: {name!r} has only one row of {name_some(variable.levels[i] for i in lonely)}.")
+            notes.append(Caution(f"{name!r} has only one row of {name_some(variable.levels[i] for i in lonely)}."))
     if missing.any():
         rows = name_rows(np.flatnonzero(missing))
-        notes.append(f"Warning: {name!r} is missing in {rows}. Those rows stay, and count for everything else.")
+        notes.append(Caution(f"{name!r} is missing in {rows}. Those rows stay, and count for everything else."))
     if np.ptp(present) == 0:
-        notes.append(f"Warning: {name!r} is constant, so it cannot confound anything in this table.")
+        notes.append(Caution(f"{name!r} is constant, so it cannot confound anything in this table."))
     return notes
 
 

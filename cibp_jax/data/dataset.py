@@ -19,7 +19,7 @@ class Variable:
     def categorical(self) -> bool:
         return self.levels is not None
 
-    def take(self, rows: np.ndarray) -> "Variable":
+    def take(self, rows: np.ndarray) -> Variable:
         return dataclasses.replace(self, values=self.values[rows])
 
 

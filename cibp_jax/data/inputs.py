@@ -11,12 +11,12 @@ import pandas as pd
 from cibp_jax.config.data import DataOptions
 from cibp_jax.data.cells import fold
 from cibp_jax.data.dataset import InputSpec
+from cibp_jax.data.naming import name_some
 from cibp_jax.data.readers.arrays import arrange, arrange_as, is_array_file, read_array
 from cibp_jax.data.readers.features import read_features, select_columns
 from cibp_jax.data.readers.files import Examples, holds_paths, read_files
 from cibp_jax.data.table import folder_of, is_table_file, read_table
-from cibp_jax.data.wording import name_some
-from cibp_jax.errors import UserError
+from cibp_jax.errors import Caution, UserError
 
 
 def read_training_inputs(
@@ -57,8 +57,10 @@ def read_new_inputs(
             notes.append(f"An array has no names, so its columns are taken to be {name_some(spec.channels)}, in order.")
         if spec.dtype != array.dtype.name and "uint8" in (spec.dtype, array.dtype.name):
             notes.append(
-                f"Warning: the model was trained on {spec.dtype} values and these are {array.dtype}, from "
-                f"{array.min():g} to {array.max():g}. They must be on the same scale as in training."
+                Caution(
+                    f"the model was trained on {spec.dtype} values and these are {array.dtype}, from "
+                    f"{array.min():g} to {array.max():g}. They must be on the same scale as in training."
+                )
             )
         return Examples(array, spec, None, notes)
     if inputs is None:
@@ -75,7 +77,7 @@ def read_new_inputs(
     names, notes = select_columns(source, patterns, {})
     if _are_paths(source, names, folder) or (len(names) == 1 and spec.column is not None):
         return read_files(source[names[0]], folder, spec, cache_dir)
-    notes.append("Warning: the model was trained on an array without names, so these columns are taken in order.")
+    notes.append(Caution("the model was trained on an array without names, so these columns are taken in order."))
     return Examples(arrange_as(read_features(source, names), spec), spec, None, notes)
 
 

@@ -12,11 +12,11 @@ from cibp_jax.config.data import DataOptions
 from cibp_jax.data.columns import describe, read_as_trained, read_roles, read_variable
 from cibp_jax.data.dataset import Dataset, InputSpec, Variable
 from cibp_jax.data.inputs import read_new_inputs, read_training_inputs
+from cibp_jax.data.naming import name_some
 from cibp_jax.data.readers.arrays import blocks
 from cibp_jax.data.readers.features import feature_warnings
 from cibp_jax.data.splits import read_split
 from cibp_jax.data.table import TableSource, find_column, read_table
-from cibp_jax.data.wording import name_some
 from cibp_jax.errors import UserError
 
 

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from cibp_jax.data.dataset import Variable
+from cibp_jax.errors import Caution
 
 LITTLE_OVERLAP = 0.1
 _SAME_ORDER = 0.999  # The rank correlation above which two amounts are one.
@@ -41,16 +42,18 @@ def overlap_warnings(label: Variable, confounders: Sequence[Variable]) -> list[s
     for confounder in confounders:
         pair = _both_present(label, confounder)
         if problem := inseparable(label, confounder):
-            warnings.append(f"Warning: {problem}")
+            warnings.append(Caution(f"{problem}"))
         elif _both_vary(*pair) and (share := _overlap(*pair)) < LITTLE_OVERLAP:
             warnings.append(
-                f"Warning: {confounder.name!r} nearly gives away the label {label.name!r}. "
-                f"Only {share:.1%} of the rows, where they overlap, can tell the two apart."
+                Caution(
+                    f"{confounder.name!r} nearly gives away the label {label.name!r}. "
+                    f"Only {share:.1%} of the rows, where they overlap, can tell the two apart."
+                )
             )
     for first, second in itertools.combinations(confounders, 2):
         pair = _both_present(first, second)
         if _both_vary(*pair) and _same(*pair):
-            warnings.append(f"Warning: the confounders {first.name!r} and {second.name!r} are redundant. One will do.")
+            warnings.append(Caution(f"the confounders {first.name!r} and {second.name!r} are redundant. One will do."))
     return warnings
 
 

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cibp_jax.data.dataset import Dataset, Variable
-from cibp_jax.data.wording import name_some
+from cibp_jax.data.naming import name_some
+from cibp_jax.errors import Caution
 from cibp_jax.protocol import Batch, Confounder, Problem
 
 _BLOCK_VALUES = 2**22
@@ -22,7 +23,7 @@ class Stored(NamedTuple):
     y: Any  # int32 class or float32 amount
     c: Any  # (rows, confounder columns) float32, NaN where missing
 
-    def take(self, rows: Any) -> "Stored":
+    def take(self, rows: Any) -> Stored:
         return Stored(self.x[rows], self.y[rows], self.c[rows])
 
 
@@ -48,7 +49,7 @@ class Scaling(NamedTuple):
     def raw_inputs(self, x: Any) -> Any:
         return (x.reshape(-1, len(self.x_shift)) * self.x_scale + self.x_shift).reshape(x.shape)
 
-    def tiled(self, shape: tuple[int, ...]) -> "Scaling":
+    def tiled(self, shape: tuple[int, ...]) -> Scaling:
         """The same map for examples of `shape`, but far faster: a loop over three channels cannot be vectorised."""
         repeats = shape[-2] if len(shape) > 1 else 1
         return self._replace(x_shift=np.tile(self.x_shift, repeats), x_scale=np.tile(self.x_scale, repeats))
@@ -68,7 +69,11 @@ def describe_problem(dataset: Dataset, train: np.ndarray) -> Problem:
         stop = start + (len(variable.levels) if variable.levels else 1)
         confounders.append(Confounder(variable.name, start, stop, variable.levels))
         start = stop
-    return Problem(dataset.spec, dataset.label.levels, tuple(confounders), len(train), _is_picture(dataset, train))
+    classes, shares = dataset.label.levels, None
+    if classes:
+        counts = np.bincount(dataset.label.values[train].astype(int), minlength=len(classes))
+        shares = tuple(np.where(counts > 0, counts / len(train), 1).tolist())  # A class never seen gets no lift.
+    return Problem(dataset.spec, classes, tuple(confounders), len(train), _is_picture(dataset, train), shares)
 
 
 def store(inputs: np.ndarray, label: Variable | None, confounders: Sequence[Variable], problem: Problem) -> Stored:
@@ -101,13 +106,13 @@ def range_warnings(inputs: np.ndarray, scaling: Scaling, problem: Problem) -> li
     sample = inputs[_spaced(np.arange(len(inputs)), _BLOCK_VALUES // inputs[0].size)].astype(np.float64)
     scaled = scaling.inputs(sample).reshape(len(sample), -1, sample.shape[-1])
     if scaled[..., 0].size >= _FEWEST_VALUES and scaled.std((0, 1)).max() < _FAINT_SPREAD:
-        return ["Warning: the inputs vary far less than those seen in training. Check their units and scale."]
+        return [Caution("the inputs vary far less than those seen in training. Check their units and scale.")]
     far = np.flatnonzero(np.median(np.abs(scaled).mean(1), axis=0) > (1 if problem.unit_range else _FAR_DEVIATIONS))
     if not len(far):
         return []
     names = problem.spec.channels
     which = f"values of {name_some(names[index] for index in far)}" if names else "inputs"
-    return [f"Warning: the {which} lie far outside those seen in training. Check their units and scale."]
+    return [Caution(f"the {which} lie far outside those seen in training. Check their units and scale.")]
 
 
 def _is_picture(dataset: Dataset, train: np.ndarray) -> bool:

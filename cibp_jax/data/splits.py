@@ -10,9 +10,9 @@ import pandas as pd
 from cibp_jax.data.cells import fold
 from cibp_jax.data.columns import read_categories
 from cibp_jax.data.dataset import Dataset, Fold, Variable
+from cibp_jax.data.naming import name_rows, name_some
 from cibp_jax.data.table import find_column
-from cibp_jax.data.wording import name_rows, name_some
-from cibp_jax.errors import UserError
+from cibp_jax.errors import Caution, UserError
 
 TRAIN, VAL, TEST = 0.7, 0.15, 0.15
 _SPELLINGS = {
@@ -67,8 +67,9 @@ def split_notes(dataset: Dataset, folds: Sequence[Fold]) -> tuple[str, ...]:
                 where = " of some fold" if len(folds) > 1 else ""
                 effect = "predict it" if variable is dataset.label else "learn to remove its effect"
                 notes.append(
-                    f"Warning: {variable.name!r} is never {names} in the training rows{where}, "
-                    f"so the model cannot {effect}."
+                    Caution(
+                        f"{variable.name!r} is never {names} in the training rows{where}, so the model cannot {effect}."
+                    )
                 )
     return tuple(notes)
 

@@ -3,19 +3,18 @@
 import os
 import re
 from pathlib import Path
-from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from cibp_jax.data.atomic import replacing
 from cibp_jax.data.cells import fold, parse_number, settle_types
+from cibp_jax.data.naming import name_rows, name_some
 from cibp_jax.data.readers.delimited import read_delimited
 from cibp_jax.data.readers.workbook import read_workbook
-from cibp_jax.data.wording import name_rows, name_some
 from cibp_jax.errors import UserError, import_extra, unknown_name
 
-TableSource: TypeAlias = str | os.PathLike[str] | pd.DataFrame
+type TableSource = str | os.PathLike[str] | pd.DataFrame
 
 MAX_TABLE_BYTES = 2**30
 MAX_WORKBOOK_BYTES = 100 * 2**20

@@ -16,7 +16,7 @@ _STATE_COPIES = 4  # The state, its update, the best model, and a checkpoint on 
 _MAX_WAVE = 512  # More would gain no speed, and would make each checkpoint slow.
 
 
-def wave_size(task: Task, runs: list[Run]) -> int:
+def group_size(task: Task, runs: list[Run]) -> int:
     """The most runs that may train at once. All processes call this together."""
     if task.options.wave:
         return task.options.wave

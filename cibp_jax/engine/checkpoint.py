@@ -66,7 +66,7 @@ class Checkpoints:
         for step in self.steps():
             try:
                 return self._read(step)
-            except (MemoryError, PermissionError):  # Not damage, so no reason to train again and write over it.
+            except MemoryError, PermissionError:  # Not damage, so no reason to train again and write over it.
                 raise
             except Exception as error:  # Damage shows as many kinds of error, from Orbax, TensorStore and json.
                 path = self.directory / str(step)

@@ -8,13 +8,13 @@ import time
 from collections.abc import Callable
 
 from cibp_jax.engine import runtime
-from cibp_jax.engine.capacity import wave_size
+from cibp_jax.engine.capacity import group_size
 from cibp_jax.engine.checkpoint import Checkpoints, Saved
 from cibp_jax.engine.monitor import Monitor
 from cibp_jax.engine.plan import Run
+from cibp_jax.engine.run_group import RunGroup
 from cibp_jax.engine.signals import stop_requests
 from cibp_jax.engine.task import Task
-from cibp_jax.engine.wave import Wave
 from cibp_jax.engine.workdir import Part, Workdir
 from cibp_jax.errors import Interrupted
 
@@ -45,7 +45,7 @@ def _parts(task: Task, runs: list[Run], workdir: Workdir) -> list[Part]:
     for is_taken, group in itertools.groupby(mine, taken.__contains__):
         if not is_taken:
             free = list(group)
-            needed = math.ceil(len(free) / wave_size(task, [runs[run] for run in free]))
+            needed = math.ceil(len(free) / group_size(task, [runs[run] for run in free]))
             waves += [_share(range(free[0], free[-1] + 1), wave, needed) for wave in range(needed)]
     return [workdir.part(task.name, wave) for wave in waves]
 
@@ -60,7 +60,7 @@ def _train_part(task: Task, runs: list[Run], width: int, part: Part, monitor: Mo
         f"{task.name}, run {part.runs[0]}" if len(runs) == 1 else f"{task.name}, runs {part.runs[0]}-{part.runs[-1]}"
     )
     with runtime.together():
-        wave = Wave(task, runs, part.progress.newest(monitor.warn), width)
+        wave = RunGroup(task, runs, part.progress.newest(monitor.warn), width)
     runtime.require_same({f"the newest checkpoint that they can read in {part.directory}": wave.step})
     monitor.say(f"{title}: " + (f"resuming from step {wave.step}." if wave.step else f"training up to {total} steps."))
     with contextlib.closing(wave), stop_requests() as requests, monitor.bar(title, total) as show:
@@ -83,7 +83,7 @@ def _train_part(task: Task, runs: list[Run], width: int, part: Part, monitor: Mo
         raise Interrupted(f"{signal.Signals(stop[0]).name}: {title} saved. The same command resumes.", stop[0])
 
 
-def _train_chunk(wave: Wave, monitor: Monitor) -> None:
+def _train_chunk(wave: RunGroup, monitor: Monitor) -> None:
     task, began = wave.task, wave.training
     wave.advance()
     if wave.validation_due and (validated := wave.training):

@@ -62,7 +62,7 @@ class Placement:
     slots: int
 
     @classmethod
-    def of(cls, runs: int, data_parallel: int) -> "Placement":
+    def of(cls, runs: int, data_parallel: int) -> Placement:
         groups = device_groups(data_parallel)
         each = -(-runs // groups)
         if jax.process_count() == 1:  # With several processes, every one must take part.

@@ -50,7 +50,7 @@ class FoldRows:
     stored: Stored
     scaling: Scaling
     rows: np.ndarray
-    _samples: dict[int, "FoldRows"] = dataclasses.field(default_factory=dict)
+    _samples: dict[int, FoldRows] = dataclasses.field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -83,7 +83,7 @@ class FoldRows:
     def tiled_scaling(self) -> Scaling:
         return self.scaling.tiled(self.stored.x.shape[1:])
 
-    def sample(self, limit: int) -> "FoldRows":
+    def sample(self, limit: int) -> FoldRows:
         if limit >= len(self):
             return self
         if limit not in self._samples:

@@ -34,7 +34,7 @@ class Trained:
     _saved: list[Tree]  # For each run, its "model" and "scaling".
 
     @classmethod
-    def read(cls, workdir: Workdir, name: str, method: Method, problem: Problem, count: int) -> "Trained":
+    def read(cls, workdir: Workdir, name: str, method: Method, problem: Problem, count: int) -> Trained:
         runs: dict[int, Run] = {}
         saved: dict[int, Tree] = {}
         damage: list[str] = []
@@ -148,4 +148,4 @@ class Trained:
         if not self.problem.classes:
             return {**outputs, "prediction": scores[:, 0] * self.scaling(run).y_scale + self.scaling(run).y_shift}
         odds = np.exp(scores - scores.max(1, keepdims=True))
-        return {**outputs, "prediction": scores.argmax(1), "probabilities": odds / odds.sum(1, keepdims=True)}
+        return {**outputs, "prediction": self.problem.decide(odds), "probabilities": odds / odds.sum(1, keepdims=True)}

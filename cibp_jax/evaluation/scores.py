@@ -20,7 +20,7 @@ class Predictions(NamedTuple):
     values: np.ndarray  # (rows,) index into the label's levels, or the amount
     probabilities: np.ndarray | None = None  # (rows, classes). Any score that rises with the class will do.
 
-    def take(self, rows: np.ndarray) -> "Predictions":
+    def take(self, rows: np.ndarray) -> Predictions:
         return Predictions(self.values[rows], None if self.probabilities is None else self.probabilities[rows])
 
 

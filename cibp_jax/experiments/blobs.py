@@ -8,9 +8,9 @@ from cibp_jax.config.reproduce import ReproduceOptions
 from cibp_jax.data.builtin.blobs import BEST_ACCURACY_WITHOUT_CONFOUNDER, diagonal_mask
 from cibp_jax.evaluation.seeds import median_of
 from cibp_jax.experiments.catalog import Reproduction
-from cibp_jax.experiments.parts.figures import curves, dots
-from cibp_jax.experiments.parts.job import Arm, Job, dependence
-from cibp_jax.experiments.parts.publish import publish
+from cibp_jax.experiments.common.figures import curves, dots
+from cibp_jax.experiments.common.job import Arm, Job, dependence
+from cibp_jax.experiments.common.publish import publish
 from cibp_jax.reporting.examples import draw_examples
 from cibp_jax.reporting.model_figures import saliency_figure, tsne_figure
 from cibp_jax.reporting.page import Block, Figure, Section, Table, colour, new_figure

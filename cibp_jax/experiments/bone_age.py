@@ -13,9 +13,9 @@ from cibp_jax.errors import UserError
 from cibp_jax.evaluation.latents.probes import probe
 from cibp_jax.evaluation.strata import rows_by_level, sample_rows
 from cibp_jax.experiments.catalog import Reproduction
-from cibp_jax.experiments.parts.figures import curves, dots
-from cibp_jax.experiments.parts.job import Arm, Job, workdir_of
-from cibp_jax.experiments.parts.publish import publish
+from cibp_jax.experiments.common.figures import curves, dots
+from cibp_jax.experiments.common.job import Arm, Job, workdir_of
+from cibp_jax.experiments.common.publish import publish
 from cibp_jax.reporting.page import Block, Figure, Section, Table, colour, marker, new_figure
 from cibp_jax.reporting.plots import legend
 from cibp_jax.reporting.wording import number

@@ -48,7 +48,7 @@ def _refuse_other_results(workdir: Path, name: str) -> None:
         return
     try:
         owner = json.loads((workdir / "results.json").read_bytes())["experiment"]
-    except (OSError, ValueError, KeyError, TypeError):
+    except OSError, ValueError, KeyError, TypeError:
         owner = "something else"
     if owner != name:
         raise UserError(f"--workdir={workdir} holds the results of {owner}. Choose another folder.")

@@ -2,8 +2,8 @@
 
 from cibp_jax.config.reproduce import ReproduceOptions
 from cibp_jax.experiments.catalog import Reproduction
-from cibp_jax.experiments.parts.job import Arm, Job
-from cibp_jax.experiments.parts.publish import publish
+from cibp_jax.experiments.common.job import Arm, Job
+from cibp_jax.experiments.common.publish import publish
 from cibp_jax.reporting import latents
 from cibp_jax.reporting.page import Section, Table
 from cibp_jax.reporting.wording import number

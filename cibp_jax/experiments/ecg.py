@@ -15,10 +15,10 @@ from cibp_jax.data.splits import make_folds
 from cibp_jax.errors import UserError
 from cibp_jax.evaluation.strata import sample_rows
 from cibp_jax.experiments.catalog import Reproduction
-from cibp_jax.experiments.parts.ecg_figures import ecg_sections
-from cibp_jax.experiments.parts.job import Arm, Job, workdir_of
-from cibp_jax.experiments.parts.publish import publish
-from cibp_jax.experiments.parts.significance import against, spread
+from cibp_jax.experiments.common.ecg_figures import ecg_sections
+from cibp_jax.experiments.common.job import Arm, Job, workdir_of
+from cibp_jax.experiments.common.publish import publish
+from cibp_jax.experiments.common.significance import against, spread
 from cibp_jax.reporting.page import Section, Table
 from cibp_jax.reporting.wording import number
 

@@ -10,10 +10,10 @@ from cibp_jax.config.reproduce import ReproduceOptions
 from cibp_jax.data.builtin.artefacts import KINDS
 from cibp_jax.errors import UserError, unknown_name
 from cibp_jax.experiments.catalog import Reproduction
-from cibp_jax.experiments.parts.figures import dots
-from cibp_jax.experiments.parts.job import Job
-from cibp_jax.experiments.parts.publish import publish
-from cibp_jax.experiments.parts.standings import Entry, standings
+from cibp_jax.experiments.common.figures import dots
+from cibp_jax.experiments.common.job import Job
+from cibp_jax.experiments.common.publish import publish
+from cibp_jax.experiments.common.standings import Entry, standings
 from cibp_jax.reporting.page import Figure, Section, Table, new_figure
 from cibp_jax.reporting.plots import draw_estimates, name_ticks
 from cibp_jax.reporting.wording import number, setting_text, with_interval

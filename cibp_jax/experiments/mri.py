@@ -10,11 +10,11 @@ from cibp_jax.evaluation.matching import matched_rows
 from cibp_jax.evaluation.probes import confounder_probe
 from cibp_jax.evaluation.views import saliency_map, weighted_by_variation
 from cibp_jax.experiments.catalog import Reproduction
-from cibp_jax.experiments.parts.figures import curves, dots
-from cibp_jax.experiments.parts.group_map import group_map
-from cibp_jax.experiments.parts.job import Arm, Job, dependence
-from cibp_jax.experiments.parts.publish import publish
-from cibp_jax.experiments.parts.significance import against
+from cibp_jax.experiments.common.figures import curves, dots
+from cibp_jax.experiments.common.group_map import group_map
+from cibp_jax.experiments.common.job import Arm, Job, dependence
+from cibp_jax.experiments.common.publish import publish
+from cibp_jax.experiments.common.significance import against
 from cibp_jax.reporting.examples import draw_examples
 from cibp_jax.reporting.model_figures import sweep_figures
 from cibp_jax.reporting.page import Block, Figure, Section, Table

@@ -21,6 +21,6 @@ def check_method_name(name: str) -> None:
         raise unknown_name("--method", name, method_names())
 
 
-def build_method(name: str, settings: "Settings", problem: "Problem") -> "Method":
+def build_method(name: str, settings: Settings, problem: Problem) -> Method:
     check_method_name(name)
     return importlib.import_module(f"{__name__}.{name}").build(settings, problem)

@@ -17,13 +17,13 @@ from jax import Array
 
 from cibp_jax.config.settings import Settings
 from cibp_jax.core.batch_axis import batch_mean, whole_batch
-from cibp_jax.core.erasure_search import Search
 from cibp_jax.methods.parts import input_eraser
 from cibp_jax.methods.parts.balance import Tie, balanced_weights, held_out_criterion, training_tie
 from cibp_jax.methods.parts.erased import FIT_ROWS, Erased, with_gaps
 from cibp_jax.methods.parts.penalty import dependence
 from cibp_jax.methods.parts.supervised import require_confounders, task_losses, with_supervised_defaults
 from cibp_jax.protocol import Batch, Held, Method, Prepared, Problem, State, Step, Tree
+from cibp_jax.statistics.erasure_search import Search
 
 STRENGTHS = (0.0, 1.0, 3.0)
 

@@ -8,11 +8,11 @@ from collections.abc import Mapping
 import numpy as np
 
 from cibp_jax.config.settings import Settings
-from cibp_jax.core.erasure import fit_leace
 from cibp_jax.methods.parts.balance import validate_balanced
 from cibp_jax.methods.parts.erased import FIT_ROWS, Erased, with_gaps
 from cibp_jax.methods.parts.supervised import require_confounders, with_supervised_defaults
 from cibp_jax.protocol import Held, Method, Problem, Tree
+from cibp_jax.statistics.erasure import fit_leace
 
 
 class Leace(Erased):

@@ -10,12 +10,12 @@ import numpy as np
 from jax import Array
 
 from cibp_jax.config.settings import Settings
-from cibp_jax.core.erasure import residuals
 from cibp_jax.methods.parts.averaged import Averaged
 from cibp_jax.methods.parts.erased import with_gaps
 from cibp_jax.methods.parts.supervised import require_confounders, with_supervised_defaults
 from cibp_jax.nets.metadata_norm import MOMENTUM, after_each_layer, batch_slopes
 from cibp_jax.protocol import Batch, Held, Method, Prepared, Problem, State, Step, Tree
+from cibp_jax.statistics.erasure import residuals
 
 
 class Mdn(Averaged):

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from cibp_jax.api.analysis.latents import analyse
 from cibp_jax.data.dataset import Dataset, Fold, InputSpec, Variable
+from cibp_jax.evaluation.runs.latents import analyse
 from cibp_jax.reporting import latents as report
 from cibp_jax.reporting.page import Figure, write_page
 

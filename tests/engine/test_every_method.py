@@ -17,8 +17,8 @@ from cibp_jax.data.splits import make_folds
 from cibp_jax.engine import chunk, runtime
 from cibp_jax.engine.checkpoint import Checkpoints
 from cibp_jax.engine.placement import unstack
+from cibp_jax.engine.run_group import RunGroup
 from cibp_jax.engine.sampling import draw_chunk, key_for, make_pool, run_key, stack_pools
-from cibp_jax.engine.wave import Wave
 from cibp_jax.methods import method_names
 from cibp_jax.protocol import Step
 from tests.engine import tiny
@@ -54,15 +54,15 @@ def job(request, quick_compilation):
 
 def last_run(task, runs, data_parallel):
     task.options = dataclasses.replace(task.options, data_parallel=data_parallel)
-    with contextlib.closing(Wave(task, [dataclasses.replace(run, history={}) for run in runs])) as wave:
-        wave.advance()
-        wave.validate()
-        snapshot, run = wave.snapshot(), wave.runs[-1]
-        delivered = unstack(wave.finish()[0], len(runs))[-1]["model"]
+    with contextlib.closing(RunGroup(task, [dataclasses.replace(run, history={}) for run in runs])) as group:
+        group.advance()
+        group.validate()
+        snapshot, run = group.snapshot(), group.runs[-1]
+        delivered = unstack(group.finish()[0], len(runs))[-1]["model"]
     assert run.status == "done"
     return SimpleNamespace(
         snapshot=snapshot,
-        optimizer=jax.tree.leaves(unstack(jax.device_get(wave._states.optimizer), len(runs))[-1]),
+        optimizer=jax.tree.leaves(unstack(jax.device_get(group._states.optimizer), len(runs))[-1]),
         history=run.history,
         judged=task.method.validate(delivered, task.held(run), task.tuning(run)),
     )
@@ -109,5 +109,5 @@ def test_the_same_step_runs_under_pmap(job):
 def test_its_state_comes_back_from_a_checkpoint(job, tmp_path):
     checkpoints = Checkpoints(tmp_path)
     checkpoints.save(STEPS, *job.alone.snapshot)
-    with contextlib.closing(Wave(job.task, job.runs[-1:], checkpoints.newest(pytest.fail))) as wave:
-        tiny.assert_identical(wave.snapshot()[0], job.alone.snapshot[0])
+    with contextlib.closing(RunGroup(job.task, job.runs[-1:], checkpoints.newest(pytest.fail))) as group:
+        tiny.assert_identical(group.snapshot()[0], job.alone.snapshot[0])

@@ -12,7 +12,7 @@ import pandas as pd
 import pytest
 
 import cibp_jax
-from cibp_jax.engine.wave import Wave
+from cibp_jax.engine.run_group import RunGroup
 from cibp_jax.methods import build_method
 
 JOB = {
@@ -49,15 +49,15 @@ def altered(**fields):
 
 def interrupt(workdir, at=6, number=signal.SIGTERM, **changes):
     """Trains until a real signal arrives, just after step `at`."""
-    advance = Wave.advance
+    advance = RunGroup.advance
 
-    def signalled(wave):
-        diverged = advance(wave)
-        if wave.step == at:
+    def signalled(group):
+        diverged = advance(group)
+        if group.step == at:
             signal.raise_signal(number)
         return diverged
 
-    with mock.patch.object(Wave, "advance", signalled), pytest.raises(cibp_jax.Interrupted) as caught:
+    with mock.patch.object(RunGroup, "advance", signalled), pytest.raises(cibp_jax.Interrupted) as caught:
         train(workdir, **changes)
     return caught.value
 

@@ -1,6 +1,5 @@
 import tracemalloc
 
-import dcor
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -10,16 +9,16 @@ from sklearn.feature_selection import mutual_info_classif, mutual_info_regressio
 from cibp_jax.data.dataset import Variable
 from cibp_jax.errors import UserError
 from cibp_jax.evaluation.dependence import dcor2, dcor2_within, mutual_information, mutual_information_within
+from tests.oracles import distance_correlation_squared
 
 
 @settings(derandomize=True, deadline=None, max_examples=20)
 @given(st.integers(5, 450), st.integers(1, 9), st.integers(2, 4), st.booleans())
-def test_dcor2_agrees_with_the_dcor_package(rows, x_columns, y_columns, unbiased):
+def test_dcor2_agrees_with_its_definition(rows, x_columns, y_columns, unbiased):
     rng = np.random.default_rng(rows)
     x = rng.normal(size=(rows, x_columns))
     y = x[:, :1] ** 2 + rng.normal(size=(rows, y_columns))
-    oracle = dcor.u_distance_correlation_sqr if unbiased else dcor.distance_correlation_sqr
-    assert dcor2(x, y, unbiased=unbiased) == pytest.approx(oracle(x, y), abs=1e-9)
+    assert dcor2(x, y, unbiased=unbiased) == pytest.approx(distance_correlation_squared(x, y, unbiased), abs=1e-9)
 
 
 @pytest.mark.parametrize(("offset", "scale"), [(1e9, 1), (0, 1e-150), (0, 1e150)])
@@ -27,7 +26,7 @@ def test_dcor2_ignores_offset_and_scale_even_with_repeated_rows(offset, scale):
     rng = np.random.default_rng(0)
     x = np.repeat(rng.normal(size=(60, 5)), 4, axis=0)
     y = x[:, 0] + rng.normal(size=240)
-    expected = dcor.u_distance_correlation_sqr(x, y[:, None])
+    expected = distance_correlation_squared(x, y[:, None])
     assert dcor2(x * scale + offset, y * scale - offset) == pytest.approx(expected, abs=1e-6)
 
 
@@ -83,7 +82,7 @@ def test_each_class_gets_its_own_figure():
     features = rng.normal(size=(200, 2)) + ((label == "ill") * 3 * confounder)[:, None]
     by_label = dcor2_within(features, confounder, label).by_label
     for name, rows in (("ill", slice(100)), ("well", slice(100, None))):
-        assert by_label[name] == pytest.approx(dcor.u_distance_correlation_sqr(features[rows], confounder[rows, None]))
+        assert by_label[name] == pytest.approx(distance_correlation_squared(features[rows], confounder[rows, None]))
 
 
 def test_a_confounder_that_equals_the_label_is_not_reported_as_independent():

@@ -9,10 +9,10 @@ import cibp_jax
 from cibp_jax.config.reproduce import ReproduceOptions
 from cibp_jax.errors import UserError
 from cibp_jax.experiments.bone_age import gaps_by_span
+from cibp_jax.experiments.common.group_map import group_map
+from cibp_jax.experiments.common.publish import publish
+from cibp_jax.experiments.common.significance import against
 from cibp_jax.experiments.ecg import reconstruction_errors
-from cibp_jax.experiments.parts.group_map import group_map
-from cibp_jax.experiments.parts.publish import publish
-from cibp_jax.experiments.parts.significance import against
 from cibp_jax.reporting.page import Section, Table, Text
 
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import cibp_jax
-from cibp_jax.experiments.parts.standings import Entry, standings
+from cibp_jax.experiments.common.standings import Entry, standings
 from tests.engine import tiny
 
 

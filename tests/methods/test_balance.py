@@ -8,10 +8,10 @@ from cibp_jax.data.scaling import describe_problem, fit_scaling, store
 from cibp_jax.engine.rows import FoldRows
 from cibp_jax.methods.parts import input_eraser
 from cibp_jax.methods.parts.balance import Criterion, balanced_weights
-from cibp_jax.methods.parts.linear_fit import fit_linear
 from cibp_jax.methods.parts.penalty import dependence
 from cibp_jax.nets.metadata_norm import batch_slopes
 from cibp_jax.protocol import Batch
+from cibp_jax.statistics.linear_fit import fit_linear
 
 ROWS = 3000
 

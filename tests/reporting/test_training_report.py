@@ -11,8 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.special import softmax
 
-from cibp_jax.api.analysis.performance import analyse, compare
 from cibp_jax.data.dataset import Dataset, Fold, InputSpec, Variable
+from cibp_jax.evaluation.runs.performance import analyse, compare
 from cibp_jax.reporting.training import summary_lines, write_training_report
 
 ROWS = 900

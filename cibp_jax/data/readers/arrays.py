@@ -13,7 +13,7 @@ import numpy as np
 
 from cibp_jax.config.data import DataOptions
 from cibp_jax.data.dataset import InputSpec
-from cibp_jax.data.wording import name_rows, name_shape, name_some
+from cibp_jax.data.naming import name_rows, name_shape, name_some
 from cibp_jax.errors import UserError, unknown_name
 
 MAX_EXAMPLE_VALUES = 2**24

@@ -10,9 +10,9 @@ import pandas as pd
 from cibp_jax.data.cells import fold
 from cibp_jax.data.columns import read_numbers
 from cibp_jax.data.dataset import Variable
+from cibp_jax.data.naming import name_rows, name_some
 from cibp_jax.data.table import find_column
-from cibp_jax.data.wording import name_rows, name_some
-from cibp_jax.errors import UserError
+from cibp_jax.errors import Caution, UserError
 
 _ID_NAME = re.compile(r"(?i:(.*[\W_])?(id|eid|mrn)|index|(subject|patient|participant)(id)?|unnamed: \d+)|.*[a-z]I[dD]")
 
@@ -35,7 +35,7 @@ def select_columns(
                     f"The column {name!r} is in --inputs and is also {roles[name]}. Take it out of --inputs."
                 )
             if name in roles:
-                notes.append(f"Warning: {name!r} is in both --inputs and {roles[name]}, so the model sees it.")
+                notes.append(Caution(f"{name!r} is in both --inputs and {roles[name]}, so the model sees it."))
             chosen.append(name)
             continue
         matches = [name for name in table.columns if fnmatch.fnmatchcase(fold(name), fold(pattern))]
@@ -90,7 +90,7 @@ def feature_warnings(features: np.ndarray, names: Sequence[str], label: Variable
         "repeat another column": repeated,
         f"give away the label {label.name!r}": leaks,
     }
-    return [f"Warning: these inputs {what}: {name_some(found)}." for what, found in findings.items() if found]
+    return [Caution(f"these inputs {what}: {name_some(found)}.") for what, found in findings.items() if found]
 
 
 def _is_id(column: pd.Series) -> bool:

@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol, TypeVar, cast
+from typing import Any, NamedTuple, Protocol, cast
 
 import numpy as np
 import pandas as pd
@@ -19,11 +19,9 @@ from cibp_jax.config.machine import usable_cores
 from cibp_jax.data.cache import cached_examples
 from cibp_jax.data.cells import spell
 from cibp_jax.data.dataset import InputSpec
+from cibp_jax.data.naming import name_rows
 from cibp_jax.data.readers.arrays import check_example_size
-from cibp_jax.data.wording import name_rows
-from cibp_jax.errors import UserError, import_extra
-
-Result = TypeVar("Result")
+from cibp_jax.errors import Caution, UserError, import_extra
 
 _SUFFIXES = {
     "image": (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp"),
@@ -101,12 +99,12 @@ def read_files(column: pd.Series, folder: Path, wanted: DataOptions | InputSpec,
         cache_dir,
     )
     if isinstance(wanted, DataOptions) and len(again := np.flatnonzero(pd.Series(paths).duplicated())):
-        notes.append(f"Warning: an earlier row names the same file as {name_rows(again)}. Do they share a --group?")
+        notes.append(Caution(f"an earlier row names the same file as {name_rows(again)}. Do they share a --group?"))
     source_rows = np.repeat(np.arange(len(paths)), counts) if kind == "wfdb" else None
     return Examples(inputs, dataclasses.replace(spec, column=str(column.name)), source_rows, notes)
 
 
-def map_files(function: Callable[[Path], Result], paths: Sequence[Path]) -> Iterator[Result]:
+def map_files[Result](function: Callable[[Path], Result], paths: Sequence[Path]) -> Iterator[Result]:
     """`function` of each file, in parallel and with progress. An error names its file."""
     return _with_progress(_each(function, paths), len(paths))
 
@@ -142,7 +140,7 @@ def _present(paths: list[Path]) -> list[Path]:
     return paths
 
 
-def _each(function: Callable[[Path], Result], paths: Sequence[Path]) -> Iterator[Result]:
+def _each[Result](function: Callable[[Path], Result], paths: Sequence[Path]) -> Iterator[Result]:
     """`function` of each file, in order, on threads. Only a few results wait in memory at a time."""
 
     def guarded(row: int) -> Result:
@@ -162,7 +160,7 @@ def _each(function: Callable[[Path], Result], paths: Sequence[Path]) -> Iterator
         yield from (future.result() for future in waiting)
 
 
-def _with_progress(results: Iterator[Result], total: int) -> Iterator[Result]:
+def _with_progress[Result](results: Iterator[Result], total: int) -> Iterator[Result]:
     """A bar on a terminal, and a plain line now and then in a log."""
     if sys.stderr.isatty():
         from rich import console, progress

@@ -8,8 +8,8 @@ from PIL import ExifTags, Image, ImageOps
 
 from cibp_jax.config.data import DataOptions
 from cibp_jax.data.dataset import InputSpec
-from cibp_jax.data.wording import name_rows, name_shape
-from cibp_jax.errors import UserError
+from cibp_jax.data.naming import name_rows, name_shape
+from cibp_jax.errors import Caution, UserError
 
 _FORMATS = ("PNG", "JPEG", "TIFF", "BMP")
 _DEPTHS = {"uint8": "8-bit", "uint16": "16-bit", "float32": "32-bit"}
@@ -60,7 +60,7 @@ def prepare(headers: list[Header], spec: InputSpec) -> tuple[str, list[str]]:
     if rows := [row for row, header in enumerate(headers) if header.size != spec.shape[:2]]:
         notes.append(f"Resized the pictures of {name_rows(rows)} to {name_shape(spec.shape[:2])}.")
     if spec.shape[-1] == 1 and (rows := [row for row, header in enumerate(headers) if header.coloured]):
-        notes.append(f"Warning: the model was trained on grey pictures, so {name_rows(rows)} lost their colour.")
+        notes.append(Caution(f"the model was trained on grey pictures, so {name_rows(rows)} lost their colour."))
     return spec.dtype, notes
 
 

@@ -8,8 +8,8 @@ from scipy import ndimage
 
 from cibp_jax.config.data import DataOptions
 from cibp_jax.data.dataset import InputSpec
-from cibp_jax.data.wording import name_rows, name_shape
-from cibp_jax.errors import UserError, import_extra
+from cibp_jax.data.naming import name_rows, name_shape
+from cibp_jax.errors import Caution, UserError, import_extra
 
 DEFAULT_SIDE = 64
 _MILLIMETRES = {"meter": 1000.0, "micron": 0.001}
@@ -55,7 +55,7 @@ def prepare(headers: list[Header], spec: InputSpec) -> tuple[str, list[str]]:
         raise UserError("The model was not trained on NIfTI files, so it has no grid to put them on. Pass an array.")
     reach = np.multiply(spec.voxel_size, np.add(spec.shape[:3], 1))
     rows = [row for row, header in enumerate(headers) if any(np.multiply(header.shape, header.voxel_size) > reach)]
-    notes = [f"Warning: the volumes of {name_rows(rows)} reach beyond the model's grid and were cropped."]
+    notes = [Caution(f"the volumes of {name_rows(rows)} reach beyond the model's grid and were cropped.")]
     return spec.dtype if all(header.is_bytes for header in headers) else "float32", notes if rows else []
 
 

@@ -9,8 +9,8 @@ from cibp_jax.config.data import DataOptions
 from cibp_jax.data.cells import fold
 from cibp_jax.data.dataset import InputSpec
 from cibp_jax.data.ecg import cut_beats
-from cibp_jax.data.wording import name_some
-from cibp_jax.errors import UserError, import_extra
+from cibp_jax.data.naming import name_some
+from cibp_jax.errors import Caution, UserError, import_extra
 
 DEFAULT_RATE = 100.0
 MAX_SAMPLES = 2**27
@@ -52,7 +52,7 @@ def plan(headers: list[Header], options: DataOptions) -> tuple[InputSpec, list[s
 def prepare(headers: list[Header], spec: InputSpec) -> tuple[str, list[str]]:
     if not spec.channels or spec.sampling_rate is None or spec.shape != (round(spec.sampling_rate), len(spec.channels)):
         raise UserError("The model was not trained on beats of 1 s with named leads, so it cannot read WFDB records.")
-    notes = ["Warning: the model was trained on an array. These records match it only if that was in mV."]
+    notes = [Caution("the model was trained on an array. These records match it only if that was in mV.")]
     return "float32", notes if spec.source == "array" else []
 
 

@@ -24,7 +24,7 @@ class Examples(NamedTuple):
     def variables(self) -> tuple[Variable, ...]:
         return (self.label, *self.columns)
 
-    def head(self, limit: int) -> "Examples":
+    def head(self, limit: int) -> Examples:
         rows = np.arange(min(limit, len(self.inputs)))
         return Examples(self.inputs[:limit], self.label.take(rows), tuple(column.take(rows) for column in self.columns))
 

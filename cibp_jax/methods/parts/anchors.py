@@ -13,8 +13,8 @@ from jax import Array
 from threadpoolctl import threadpool_limits
 
 from cibp_jax.core.likelihoods import bernoulli_log_likelihood
-from cibp_jax.core.two_valued import Factors, find_factors, whiten
 from cibp_jax.protocol import Held, Problem
+from cibp_jax.statistics.two_valued import Factors, find_factors, whiten
 
 WEIGHT = 10.0  # Times the KL weight, against which it pulls.
 _ROWS, _VALUES = 4096, 2**26

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cibp_jax.core.erasure import label_design, residuals
-from cibp_jax.methods.parts.linear_fit import fit_linear, log_softmax, row_losses
 from cibp_jax.methods.parts.supervised import VALIDATION_ROWS, Supervised
 from cibp_jax.protocol import Held, Problem, Rows, Tree
+from cibp_jax.statistics.erasure import label_design, residuals
+from cibp_jax.statistics.linear_fit import fit_linear, log_softmax, row_losses
 
 _BANDS = 6  # A continuous label is cut into this many, of equal count.
 _KNOTS = (-0.7, 0.0, 0.7)  # Where a continuous confounder's effect may bend, in standard deviations.
@@ -99,7 +99,7 @@ class Criterion:
     _problem: Problem
 
     @classmethod
-    def of(cls, rows: Rows, problem: Problem) -> "Criterion":
+    def of(cls, rows: Rows, problem: Problem) -> Criterion:
         c = np.where(rows.c_known > 0, rows.c, np.nan)
         within = residuals(c, label_design(rows.y))
         overall = residuals(c, np.ones((len(rows), 1)))

@@ -33,7 +33,7 @@ class Cohort:
     bounds: tuple[float, float] = (-math.inf, math.inf)  # Of the interval, in the label's units.
 
     @classmethod
-    def parse(cls, name: str, problem: Problem) -> "Cohort":
+    def parse(cls, name: str, problem: Problem) -> Cohort:
         if problem.classes and name in problem.classes:
             return cls("class", name, index=problem.classes.index(name))
         if name == "none":

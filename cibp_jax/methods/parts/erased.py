@@ -6,12 +6,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from cibp_jax.core.erasure import Eraser
 from cibp_jax.methods.parts.averaged import Averaged
-from cibp_jax.methods.parts.linear_fit import fit_linear
 from cibp_jax.methods.parts.supervised import Supervised
 from cibp_jax.nets.mlp import MLP
 from cibp_jax.protocol import Batch, Outputs, Rows, Step, Tree
+from cibp_jax.statistics.erasure import Eraser
+from cibp_jax.statistics.linear_fit import fit_linear
 
 FIT_ROWS = 4096
 _HEAD_RIDGE = 0.01  # For each row, on features of unit mean variance.

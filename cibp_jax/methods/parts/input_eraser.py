@@ -8,10 +8,10 @@ import numpy as np
 from jax import Array
 
 from cibp_jax.core.batch_axis import own_rows, whole_batch
-from cibp_jax.core.erasure import Eraser, label_design, residuals
-from cibp_jax.core.erasure_search import Search, unrecorded
 from cibp_jax.methods.parts.erased import with_gaps
 from cibp_jax.protocol import Batch, Problem, Rows, Tree
+from cibp_jax.statistics.erasure import Eraser, label_design, residuals
+from cibp_jax.statistics.erasure_search import Search, unrecorded
 
 _ROWS, _VALUES = 8192, 2**24
 _RANK, _STORED_VALUES = 16, 2**21

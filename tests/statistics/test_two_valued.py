@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cibp_jax.core.two_valued import find_factors, whiten
+from cibp_jax.statistics.two_valued import find_factors, whiten
 
 ROWS, VALUES = 1200, 40
 

@@ -3,8 +3,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cibp_jax.core.erasure import Eraser, fit_leace
-from cibp_jax.core.erasure_search import Search, unrecorded
+from cibp_jax.statistics.erasure import Eraser, fit_leace
+from cibp_jax.statistics.erasure_search import Search, unrecorded
 
 
 def planted(seed, rows=600, width=40):

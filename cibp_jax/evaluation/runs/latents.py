@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from cibp_jax.api.analysis.threads import for_each_run
 from cibp_jax.data.dataset import Dataset, Fold
 from cibp_jax.engine.trained import Run, Trained
 from cibp_jax.evaluation.analysis import Analysis
@@ -14,6 +13,7 @@ from cibp_jax.evaluation.latents.examples import studied_columns
 from cibp_jax.evaluation.latents.gallery import gallery
 from cibp_jax.evaluation.latents.study import FLIPPED_ROWS, Autoencoder, Study
 from cibp_jax.evaluation.latents.switches import rank_switches
+from cibp_jax.evaluation.runs.threads import for_each_run
 
 BOUND_ROWS = 128  # The importance bound decodes each row many times.
 _FEW_RUNS = 8  # With more, all but the best flip fewer rows. Their median is no less precise.

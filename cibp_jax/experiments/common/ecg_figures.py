@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from cibp_jax.data.builtin.artefacts import PACING_STIMULUS
-from cibp_jax.experiments.parts.job import Arm
+from cibp_jax.experiments.common.job import Arm
 from cibp_jax.reporting.examples import draw_examples
 from cibp_jax.reporting.latents_parts import Results
 from cibp_jax.reporting.page import Block, Figure, Section, Text, new_figure

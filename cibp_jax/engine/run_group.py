@@ -18,7 +18,7 @@ from cibp_jax.engine.task import Task
 from cibp_jax.protocol import Tree
 
 
-class Wave:
+class RunGroup:
     """`saved` is what `snapshot` gave, on any number of devices. `width` pads the wave to a larger one's shape."""
 
     def __init__(

@@ -8,7 +8,7 @@ from cibp_jax.config.reproduce import ReproduceOptions
 from cibp_jax.engine.workdir import write_json
 from cibp_jax.evaluation.records import jsonable
 from cibp_jax.experiments.catalog import Reproduction
-from cibp_jax.experiments.parts.job import workdir_of
+from cibp_jax.experiments.common.job import workdir_of
 from cibp_jax.reporting.page import Block, Section, Table, Text, write_page
 
 QUICK = "Quick version: a few steps of tiny networks, only to show that the experiment runs. Its numbers mean nothing."

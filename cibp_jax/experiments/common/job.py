@@ -49,7 +49,7 @@ class Job:
     def folds(self) -> list[Fold]:
         return make_folds(self.dataset, self._data.folds, self._data.data_seed)
 
-    def method(self, name: str) -> "Arm":
+    def method(self, name: str) -> Arm:
         return Arm(self, name)
 
 

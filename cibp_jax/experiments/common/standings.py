@@ -10,7 +10,7 @@ from cibp_jax.data.dataset import Variable
 from cibp_jax.evaluation.dependence import dcor2_within
 from cibp_jax.evaluation.scores import Predictions, paired_difference, scores_with_intervals
 from cibp_jax.evaluation.strata import sample_rows, stratify
-from cibp_jax.experiments.parts.job import Arm
+from cibp_jax.experiments.common.job import Arm
 
 _DEPENDENCE_ROWS = 4000
 _FEWEST_IN_CELL = 10
@@ -28,7 +28,7 @@ class Entry:
     figures: dict[str, Any]
 
     @classmethod
-    def of(cls, arm: Arm) -> "Entry":
+    def of(cls, arm: Arm) -> Entry:
         dataset, folds, runs = arm.job.dataset, arm.job.folds, arm.trained.chosen
         by_test: dict[str, dict[int, list[np.ndarray]]] = {}
         dependence = []

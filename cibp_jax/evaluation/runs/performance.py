@@ -29,7 +29,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from cibp_jax.api.analysis.threads import for_each_run
 from cibp_jax.data.dataset import Dataset, Fold, Variable
 from cibp_jax.evaluation.analysis import Analysis
 from cibp_jax.evaluation.audit import from_predictions, run_audit, strata_of
@@ -40,10 +39,12 @@ from cibp_jax.evaluation.independence import holm
 from cibp_jax.evaluation.matching import matched_rows
 from cibp_jax.evaluation.probes import confounder_probe
 from cibp_jax.evaluation.records import jsonable
+from cibp_jax.evaluation.runs.threads import for_each_run
 from cibp_jax.evaluation.scores import Predictions, cell_accuracies, headline, paired_difference, scores
 from cibp_jax.evaluation.seeds import mean_of, median_of, worst_of
 from cibp_jax.evaluation.strata import pool_rare, rows_by_level, sample_rows
 from cibp_jax.evaluation.views import saliency_map, tsne, weighted_by_variation
+from cibp_jax.protocol import Problem
 
 if TYPE_CHECKING:
     from cibp_jax.engine.trained import Run, Trained
@@ -63,7 +64,7 @@ class _Output(NamedTuple):
     dependence: dict[str, Any]  # Of its features on each confounder.
 
 
-def analyse(trained: "Trained", dataset: Dataset, folds: list[Fold]) -> Analysis:
+def analyse(trained: Trained, dataset: Dataset, folds: list[Fold]) -> Analysis:
     finished = [run for run in trained.runs if run.status == "done"]
     tests = {}
     arrays: dict[str, np.ndarray] = {}
@@ -71,9 +72,9 @@ def analyse(trained: "Trained", dataset: Dataset, folds: list[Fold]) -> Analysis
     swept: dict[Any, dict[str, Any]] = {setting: {} for setting in by_setting}
     for name in _held_out(folds[0]):
         outputs = for_each_run(functools.partial(_output, trained, dataset, folds, name), finished)
-        rows, predictions = _pooled([outputs[run.index] for run in trained.chosen], dataset.label)
+        rows, predictions = _pooled([outputs[run.index] for run in trained.chosen], trained.problem)
         label, confounders = dataset.label.take(rows), _taken(dataset.confounders, rows)
-        scorer = _SeedScorer(dataset, outputs, _matched(dataset, rows))
+        scorer = _SeedScorer(dataset, trained.problem, outputs, _matched(dataset, rows))
         audit = run_audit(from_predictions(label, predictions), label, confounders, dataset.groups[rows])
         tests[name] = {"rows": len(rows), **scorer.over_seeds(trained.chosen), "audit": audit}
         arrays |= {f"{name}/rows": rows, f"{name}/prediction": predictions.values}
@@ -129,15 +130,16 @@ class _SeedScorer(NamedTuple):
     """Scores runs on one held-out set, with the same matched rows for all."""
 
     dataset: Dataset
+    problem: Problem
     outputs: Mapping[int, _Output]
     matched: np.ndarray
 
-    def over_seeds(self, runs: Sequence["Run"]) -> dict[str, Any]:
+    def over_seeds(self, runs: Sequence[Run]) -> dict[str, Any]:
         by_seed = _grouped(runs, lambda run: run.seed)
         figures, seeds = [], []
         for seed, own in by_seed.items():
             outputs = [self.outputs[run.index] for run in own]
-            rows, predictions = _pooled(outputs, self.dataset.label)
+            rows, predictions = _pooled(outputs, self.problem)
             figures.append(self._figures(rows, predictions, mean_of([output.dependence for output in outputs])))
             seeds.append({"seed": seed, "runs": [run.index for run in own], "rows": len(rows), **figures[-1]})
         return {"seeds": seeds, "median": median_of(figures), "worst": worst_of(figures)}
@@ -199,7 +201,7 @@ def _saved(arrays: Mapping[str, np.ndarray], test: str, rows: np.ndarray) -> Pre
     return saved.take(np.searchsorted(arrays[f"{test}/rows"], rows))
 
 
-def _apply(trained: "Trained", run: "Run", dataset: Dataset, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _apply(trained: Trained, run: Run, dataset: Dataset, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The run's outputs for `rows`, and its features for `sample_rows` of them. Inputs are read a block at a time."""
     sampled = np.isin(np.arange(len(rows)), sample_rows(len(rows), FEATURE_ROWS))
     step = max(1, _BLOCK_BYTES // dataset.inputs[:1].nbytes)
@@ -212,7 +214,7 @@ def _apply(trained: "Trained", run: "Run", dataset: Dataset, rows: np.ndarray) -
     return np.concatenate(values), np.concatenate(features)
 
 
-def _output(trained: "Trained", dataset: Dataset, folds: list[Fold], test: str, run: "Run") -> _Output:
+def _output(trained: Trained, dataset: Dataset, folds: list[Fold], test: str, run: Run) -> _Output:
     rows = _held_out(folds[run.fold])[test]
     values, features = _apply(trained, run, dataset, rows)
     sampled = rows[sample_rows(len(rows), FEATURE_ROWS)]
@@ -223,19 +225,17 @@ def _output(trained: "Trained", dataset: Dataset, folds: list[Fold], test: str, 
     return _Output(rows, values, dependence)
 
 
-def _pooled(outputs: Sequence[_Output], label: Variable) -> tuple[np.ndarray, Predictions]:
+def _pooled(outputs: Sequence[_Output], problem: Problem) -> tuple[np.ndarray, Predictions]:
     """Every row that some run predicted, in order, with the mean of its predictions."""
     rows, counts = np.unique(np.concatenate([output.rows for output in outputs]), return_counts=True)
     mean = np.zeros((len(rows), outputs[0].values.shape[1]))
     for output in outputs:
         mean[np.searchsorted(rows, output.rows)] += output.values
     mean /= counts[:, None]
-    return rows, Predictions(mean.argmax(axis=1), mean) if label.categorical else Predictions(mean[:, 0])
+    return rows, Predictions(problem.decide(mean), mean) if problem.classes else Predictions(mean[:, 0])
 
 
-def _look_inside(
-    trained: "Trained", dataset: Dataset, rows: np.ndarray
-) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+def _look_inside(trained: Trained, dataset: Dataset, rows: np.ndarray) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     """The slower measures, of the best run alone, on held-out `rows` of its own fold."""
     shown = rows[sample_rows(len(rows), int(np.clip(_BLOCK_BYTES // 16 // dataset.inputs[0].size, 16, _SALIENCY_ROWS)))]
     inputs = dataset.inputs[shown]

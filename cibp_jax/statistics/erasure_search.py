@@ -10,7 +10,7 @@ import functools
 
 import numpy as np
 
-from cibp_jax.core.erasure import Eraser, contrasts, label_design, residuals
+from cibp_jax.statistics.erasure import Eraser, contrasts, label_design, residuals
 
 _AXES = 256
 _CLEAR = 3.0  # Standard errors.

@@ -26,15 +26,15 @@ class Eraser(NamedTuple):
         return x - ((x - self.mean) @ self.readouts) @ self.patterns
 
     @classmethod
-    def identity(cls, width: int, rank: int = 0) -> "Eraser":
+    def identity(cls, width: int, rank: int = 0) -> Eraser:
         return cls(*(np.zeros(shape, np.float32) for shape in (width, (width, rank), (rank, width))))
 
     @classmethod
-    def of(cls, mean: np.ndarray, patterns: np.ndarray, filters: np.ndarray) -> "Eraser":
+    def of(cls, mean: np.ndarray, patterns: np.ndarray, filters: np.ndarray) -> Eraser:
         """`filters` are the patterns times the inverse covariance, which makes the change to a row the least."""
         return cls(mean, filters.T @ np.linalg.pinv(patterns @ filters.T, 1e-10, hermitian=True), patterns)
 
-    def padded(self, rank: int) -> "Eraser":
+    def padded(self, rank: int) -> Eraser:
         """The same map in float32 arrays of a fixed `rank`, so that it can be part of a model."""
         spare = rank - len(self.patterns)
         arrays = self.mean, np.pad(self.readouts, ((0, 0), (0, spare))), np.pad(self.patterns, ((0, spare), (0, 0)))

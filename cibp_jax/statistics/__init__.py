@@ -1,0 +1,1 @@
+"""Host NumPy on arrays: linear fits, erasers and searches for factors."""
