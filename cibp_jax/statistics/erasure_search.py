@@ -10,7 +10,16 @@ import functools
 
 import numpy as np
 
-from cibp_jax.statistics.erasure import Eraser, contrasts, label_design, residuals
+from cibp_jax.statistics.erasure import (
+    Directions,
+    Eraser,
+    contrasts,
+    crowded,
+    given_label,
+    label_design,
+    label_freedom,
+    residuals,
+)
 
 _AXES = 256
 _CLEAR = 3.0  # Standard errors.
@@ -30,7 +39,13 @@ class Search:
     groups: np.ndarray
 
     def eraser(self, patterns: np.ndarray) -> Eraser:
-        return Eraser.of(self.x.mean(0, dtype=np.float64), patterns, self._divided(patterns))
+        """Erases `patterns`, or the first of them if all would leave next to nothing of the inputs."""
+        return self.directions(patterns).eraser()
+
+    def directions(self, patterns: np.ndarray) -> Directions:
+        rank = np.count_nonzero(np.ptp(self.x, axis=0))
+        room = rank // 2 if crowded(len(patterns), rank) else len(patterns)
+        return Directions(self.x.mean(0, dtype=np.float64), patterns, self._divided(patterns), int(room))
 
     def shifts(self) -> np.ndarray:
         """Patterns that the confounders add to the inputs, the strongest first."""
@@ -119,7 +134,7 @@ class Search:
 
     @functools.cached_property
     def _contrasts(self) -> np.ndarray:
-        return contrasts(self.c, self._design)
+        return contrasts(self.c, self.y)
 
     @functools.cached_property
     def _effects(self) -> np.ndarray:
@@ -127,16 +142,19 @@ class Search:
 
     @functools.cached_property
     def _residuals(self) -> np.ndarray:
-        return residuals(self.x - self.x.mean(0), np.hstack([self._design, self._contrasts]))
+        explained = (self._contrasts @ self._effects).astype(self.x.dtype)
+        return given_label(self.x - self.x.mean(0), self.y) - explained
 
     @functools.cached_property
     def _axes(self) -> tuple[np.ndarray, np.ndarray, float]:
         """The residuals' main axes and variances, and a bound on the variance along any other direction."""
         left, (rows, width) = self._residuals, self.x.shape
         count = min(_AXES, width, max(1, rows // 4))
-        # A randomised SVD with one power step (Halko et al., 2011). It is exact if `count` is the whole width.
-        sketch = left.T @ np.random.default_rng(0).standard_normal((rows, count)).astype(left.dtype)
-        basis = np.linalg.qr(left.T @ (left @ np.linalg.qr(sketch)[0]))[0]
+        # Subspace iteration, which is exact if `count` is the whole width. It starts from rows of all sizes, and not
+        # from random numbers, so that the order of rows and columns does not matter.
+        basis = left[np.argsort(np.linalg.norm(left, axis=1))[np.linspace(0, rows - 1, count).astype(int)]].T
+        for _ in range(2):
+            basis = np.linalg.qr(left.T @ (left @ basis))[0]
         projected = (left @ basis).astype(np.float64)
         sums, turns = np.linalg.eigh(projected.T @ projected)
         variances, floor = sums / self._freedom, 1e-6 * float(self.x.var(0).max()) + 1e-30
@@ -149,7 +167,7 @@ class Search:
 
     @property
     def _freedom(self) -> int:
-        return max(1, len(self.x) - self._design.shape[1] - self._contrasts.shape[1])
+        return max(1, len(self.x) - label_freedom(self.y) - self._contrasts.shape[1])
 
     @property
     def _outside_variance(self) -> float:
@@ -165,11 +183,13 @@ class Search:
 
     def _noise(self, values: np.ndarray, columns: np.ndarray | None = None) -> np.ndarray:
         """For each column of `values`, the mean sampling variance of its products with the contrasts, by group."""
+        from scipy.sparse import csr_array
+
         columns = self._contrasts if columns is None else columns
-        order = np.argsort(self.groups, kind="stable")
-        starts = np.unique(self.groups[order], return_index=True)[1]
-        values, some = values[order], columns[order].T[:: -(-columns.shape[1] // 32)]
-        return np.mean([(np.add.reduceat(column[:, None] * values, starts) ** 2).sum(0) for column in some], 0)
+        members = np.unique(self.groups, return_inverse=True)[1], np.arange(len(values))
+        if members[0].max() + 1 == len(values):
+            return (columns**2).mean(1) @ values**2
+        return np.mean([((csr_array((column, members)) @ values) ** 2).sum(0) for column in columns.T], 0)
 
 
 def _chi_square_limit(freedom: int) -> float:

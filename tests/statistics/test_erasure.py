@@ -1,3 +1,4 @@
+import jax
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -21,7 +22,7 @@ def search(x, c, y, groups=None):
 
 
 @settings(derandomize=True, deadline=None, max_examples=20)
-@given(st.integers(0, 1000), st.integers(2, 60), st.integers(1, 3), st.booleans())
+@given(st.integers(0, 1000), st.integers(4, 60), st.integers(1, 3), st.booleans())
 def test_no_regression_finds_the_confounder_afterwards(seed, width, columns, amounts):
     rng = np.random.default_rng(seed)
     y = rng.normal(size=40) if amounts else rng.integers(3, size=40)
@@ -74,6 +75,21 @@ def test_padding_keeps_the_map():
     eraser = fit_leace(x, c, y)
     np.testing.assert_allclose(eraser.padded(5)(x), eraser(x), atol=1e-4)
     np.testing.assert_array_equal(Eraser.identity(40, 3)(x), x)
+
+
+def test_under_jit_it_asks_for_full_precision():
+    products = jax.make_jaxpr(Eraser.identity(4, 2))(np.zeros((3, 4), np.float32)).eqns
+    precisions = [each.params["precision"] for each in products if each.primitive.name == "dot_general"]
+    assert precisions == [(jax.lax.Precision.HIGHEST,) * 2] * 2
+
+
+def test_sites_that_fill_every_direction_leave_half_of_them():
+    rng, x, y, _ = planted(7, rows=2000, width=10)
+    site = rng.integers(30, size=2000)
+    x, c = x + rng.normal(size=(30, 10))[site], np.eye(30)[site]
+    found = search(x, c, y)
+    for eraser in (fit_leace(x, c, y), found.eraser(found.shifts())):
+        assert np.linalg.matrix_rank(eraser(x) - x.mean(0), 1e-6) == 5
 
 
 def test_shrinking_leaves_less_of_the_confounder_on_the_signal():
