@@ -84,6 +84,7 @@ Block = Text | Table | Figure
 class Section:
     title: str
     blocks: Sequence[Block]
+    folded: bool = False  # Closed until the reader opens it, but open in print.
 
 
 def colour(index: int) -> str:
