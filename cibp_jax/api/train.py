@@ -14,6 +14,7 @@ from cibp_jax.data.load import load_dataset
 from cibp_jax.data.scaling import describe_problem
 from cibp_jax.data.splits import make_folds, split_notes
 from cibp_jax.engine import runtime
+from cibp_jax.engine.hardware import describe_devices, unused_gpu_advice
 from cibp_jax.engine.loop import train_runs
 from cibp_jax.engine.monitor import Monitor
 from cibp_jax.engine.plan import Run, plan_runs
@@ -34,7 +35,7 @@ def train(**keywords: Any) -> Model:
     scratch = None if request.job.workdir else tempfile.TemporaryDirectory()
     workdir = Workdir(Path(scratch.name if scratch else request.job.workdir or "").expanduser())
     monitor = Monitor(workdir.path if runtime.is_leader() else None, request.job.quiet)
-    with runtime.noticing_lost_processes(), contextlib.ExitStack() as claims:
+    with runtime.shared_job(), contextlib.ExitStack() as claims:
         with runtime.together():
             saved = workdir.existing_config()
             dataset = load_dataset(request.data, workdir.path / "cache")
@@ -47,6 +48,9 @@ def train(**keywords: Any) -> Model:
                 claims.enter_context(workdir.claim(*request.job.share()))
                 _write_config(workdir, config)
         _require_one_job(request, config, workdir)
+        monitor.say(describe_devices())
+        if advice := unused_gpu_advice():
+            monitor.warn(advice)
         for note in (*dataset.notes, *split_notes(dataset, folds)):
             if isinstance(note, Caution):
                 monitor.warn(note)

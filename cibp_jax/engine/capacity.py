@@ -5,15 +5,16 @@ import math
 import jax
 import numpy as np
 
+from cibp_jax.core.backend import on_cpu
 from cibp_jax.engine import runtime
-from cibp_jax.engine.placement import device_groups, host_bytes, on_cpu
+from cibp_jax.engine.placement import device_groups, host_bytes
 from cibp_jax.engine.plan import Run
 from cibp_jax.engine.task import Task
 from cibp_jax.protocol import Step, Tree
 
 _USABLE_SHARE = 0.7
 _STATE_COPIES = 4  # The state, its update, the best model, and a checkpoint on its way out.
-_MAX_WAVE = 512  # More would gain no speed, and would make each checkpoint slow.
+_MAX_GROUP = 512  # More would gain no speed, and would make each checkpoint slow.
 
 
 def group_size(task: Task, runs: list[Run]) -> int:
@@ -28,7 +29,7 @@ def group_size(task: Task, runs: list[Run]) -> int:
     on_devices = groups * (free // _run_bytes(task, runs[0], state))
     # A checkpoint passes through one host whole.
     on_host = _USABLE_SHARE * min(runtime.from_all(host_bytes())) // (_STATE_COPIES * _bytes(state))
-    return max(groups, int(min(on_devices, on_host, _MAX_WAVE)))
+    return max(groups, int(min(on_devices, on_host, _MAX_GROUP)))
 
 
 def _run_bytes(task: Task, run: Run, state: Tree) -> int:

@@ -2,24 +2,63 @@
 
 import contextlib
 import dataclasses
+import errno
+import itertools
 import json
 import logging
+import os
+import re
 import shutil
 import sys
 import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from absl.logging import get_absl_logger
 
+from cibp_jax.engine.plan import Run
 from cibp_jax.errors import UserError
 from cibp_jax.protocol import Tree
 
-Saved = tuple[Tree, dict[str, Any]]
 _KEPT = 2
+_DAMAGED = ".damaged"
+_ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.EISDIR)  # The disk answered, and the file is not there.
+
+
+class Saved(NamedTuple):
+    """What one checkpoint holds."""
+
+    arrays: Tree  # Each has a first axis of runs.
+    record: dict[str, Any]  # `step` and `runs`, as JSON.
+
+    @classmethod
+    def of(cls, arrays: Tree, step: int, runs: list[Run]) -> Saved:
+        return cls(arrays, {"step": step, "runs": [dataclasses.asdict(run) for run in runs]})
+
+    @property
+    def step(self) -> int:
+        return self.record["step"]
+
+    @property
+    def runs(self) -> list[Run]:
+        return [Run(**fields) for fields in self.record["runs"]]
+
+
+def names_in(directory: Path) -> list[str]:
+    """Empty if there is no such folder. `Path.glob` and `Path.exists` would also take a failing disk for that."""
+    try:
+        return os.listdir(directory)
+    except FileNotFoundError, NotADirectoryError:
+        return []
+    except OSError as error:
+        raise unreadable(directory, error.strerror) from error
+
+
+def unreadable(path: Path, cause: str | None) -> UserError:
+    return UserError(f"Could not read {path}: {cause}. Nothing is lost. Once it can be read, run the same command.")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,7 +69,7 @@ class Checkpoints:
 
     def steps(self) -> list[int]:
         """Newest first. Orbax gives a checkpoint its number only once it is complete."""
-        return sorted((int(path.name) for path in self.directory.glob("*") if path.name.isdecimal()), reverse=True)
+        return sorted((int(name) for name in names_in(self.directory) if name.isdecimal()), reverse=True)
 
     def save(self, step: int, arrays: Tree, record: dict[str, Any]) -> None:
         import orbax.checkpoint as ocp
@@ -45,9 +84,10 @@ class Checkpoints:
 
         manifest = json.dumps({"layout": jax.tree.map(describe, arrays), "record": record})
         sealed = {"manifest": manifest, "checksum": zlib.crc32(manifest.encode())}
+        self.set_aside(from_step=step)
         try:
             self.directory.mkdir(parents=True, exist_ok=True)
-            self._remove(lambda name: not name.isdecimal() or int(name) >= step)  # Half-written, or found damaged.
+            self._remove(lambda name: not name.isdecimal())  # Half-written.
             with _without_tracebacks(), self._manager() as manager:
                 contents = ocp.args.Composite(arrays=ocp.args.PyTreeSave(leaves), manifest=ocp.args.JsonSave(sealed))
                 manager.save(step, args=contents, force=True)
@@ -59,22 +99,39 @@ class Checkpoints:
                 "Earlier checkpoints are whole. Put that right, then run the same command to resume."
             ) from error
         newest = self.steps()[:_KEPT]
-        self._remove(lambda name: int(name) not in newest)
+        self._remove(lambda name: name.isdecimal() and int(name) not in newest)
 
     def newest(self, warn: Callable[[str], None]) -> Saved | None:
-        """The newest checkpoint that is whole."""
+        """The newest checkpoint that is whole. A failing disk is a `UserError`, since it shows nothing about that."""
         for step in self.steps():
-            try:
-                return self._read(step)
-            except MemoryError, PermissionError:  # Not damage, so no reason to train again and write over it.
-                raise
-            except Exception as error:  # Damage shows as many kinds of error, from Orbax, TensorStore and json.
-                path = self.directory / str(step)
-                warn(f"The checkpoint {path} is damaged ({type(error).__name__}), so it is not used.")
+            path = self.directory / str(step)
+            for _ in range(2):  # Orbax takes some passing errors for a missing file. Damage shows both times.
+                try:
+                    return self._read(step)
+                except MemoryError, ImportError:
+                    raise
+                except Exception as error:  # Damage shows as many kinds of error, from Orbax, TensorStore and json.
+                    if number := _system_error(error) or _error_on_reading(path):
+                        raise unreadable(path, os.strerror(number)) from error
+                    symptom = type(error).__name__
+            warn(f"The checkpoint {path} is damaged ({symptom}), so it is not used.")
         return None
 
+    def set_aside(self, from_step: int = 0) -> list[Path]:
+        """Gives these checkpoints names that are never read or removed, and returns their new paths."""
+        taken, moved = names_in(self.directory), []
+        for step in self.steps():
+            if step >= from_step:
+                names = (f"{step}{_DAMAGED}{count}" for count in itertools.count(1))
+                free = next(name for name in names if name not in taken)
+                moved.append((self.directory / str(step)).rename(self.directory / free))
+        return moved
+
     def clear(self) -> None:
-        shutil.rmtree(self.directory, ignore_errors=True)
+        """Removes all but those that were set aside."""
+        with contextlib.suppress(OSError):
+            self._remove(lambda name: True)
+            self.directory.rmdir()
 
     def _read(self, step: int) -> Saved:
         import orbax.checkpoint as ocp
@@ -95,7 +152,7 @@ class Checkpoints:
             return array
 
         arrays = jax.tree.map(verified, manifest["layout"], is_leaf=lambda node: isinstance(node, list))
-        return arrays, manifest["record"]
+        return Saved(arrays, manifest["record"])
 
     def _manager(self) -> Any:
         import orbax.checkpoint as ocp
@@ -109,10 +166,36 @@ class Checkpoints:
 
     def _remove(self, unwanted: Callable[[str], bool]) -> None:
         for path in sorted(self.directory.glob("*/"), reverse=True):  # "1.old" goes before "1" takes its name.
-            if unwanted(path.name):
+            if _DAMAGED not in path.name and unwanted(path.name):
                 # Renamed first, so that a kill cannot leave half a checkpoint under a number.
                 doomed = path.rename(path.with_name(f"{path.name}.old")) if path.name.isdecimal() else path
                 shutil.rmtree(doomed, ignore_errors=True)  # After a failed save, Orbax may still be writing there.
+
+
+def _system_error(error: BaseException | None) -> int | None:
+    """The errno behind `error`, if the system failed to deliver a file. TensorStore gives it only in its message."""
+    while error:
+        quoted = re.search(r"os_error_code='(\d+)'", str(error))
+        number = int(quoted[1]) if quoted else error.errno if isinstance(error, OSError) else None
+        if number and number not in _ABSENT:
+            return number
+        error = error.__cause__ or error.__context__
+    return None
+
+
+def _error_on_reading(path: Path) -> int | None:
+    """The errno, if some byte under `path` cannot be read."""
+
+    def fail(error: OSError) -> None:
+        raise error
+
+    try:
+        for folder, _, names in path.walk(on_error=fail):
+            for name in names:
+                (folder / name).read_bytes()
+    except OSError as error:
+        return None if error.errno in _ABSENT else error.errno
+    return None
 
 
 @contextlib.contextmanager

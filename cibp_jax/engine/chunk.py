@@ -8,8 +8,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from cibp_jax.core.backend import on_cpu
 from cibp_jax.data.scaling import Scaling, Stored
-from cibp_jax.engine.placement import BY_RUN, BY_RUN_AND_ROW, EVERYWHERE, Placement, on_cpu
+from cibp_jax.engine.placement import BY_RUN, BY_RUN_AND_ROW, EVERYWHERE, Placement
 from cibp_jax.engine.sampling import key_for
 from cibp_jax.protocol import Method, State, Step, Tree
 

@@ -50,10 +50,6 @@ def device_bytes() -> int:
     return stats["bytes_limit"] if stats else host_bytes() // jax.local_device_count()
 
 
-def on_cpu() -> bool:
-    return jax.default_backend() == "cpu"
-
-
 @dataclasses.dataclass(frozen=True)
 class Placement:
     """`slots` runs on a mesh. Slots past the last real run repeat it, and are ignored."""

@@ -5,7 +5,7 @@ import itertools
 import math
 import statistics
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from cibp_jax.config.job import MAX_RUNS
 from cibp_jax.errors import UserError
@@ -23,7 +23,7 @@ class Run:
     seed: int
     fold: int
     setting: dict[str, float]  # The swept values.
-    status: str = "training"  # Then "done" or "diverged".
+    status: Literal["training", "done", "diverged"] = "training"
     steps: int = 0
     best_step: int = 0
     criterion: float | None = None  # On validation rows, at `best_step`.

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 import jax
 import numpy as np
 
+from cibp_jax.core.backend import full_precision
 from cibp_jax.data.dataset import Dataset, Variable
 from cibp_jax.data.scaling import Scaling, Stored
 from cibp_jax.protocol import Batch, Outputs, Tree
@@ -39,7 +40,8 @@ def collect(outputs: Iterable[Tree], rows: int) -> Tree:
 
 @functools.lru_cache(maxsize=32)
 def on_stored(function: Callable[[Tree, Batch], Outputs]) -> Callable[[Tree, Scaling, Stored], Outputs]:
-    return jax.jit(lambda model, scaling, stored: function(model, scaling.batch(stored)))
+    """`function` of unscaled rows, compiled. In full precision, so that a model predicts alike on every backend."""
+    return jax.jit(full_precision(lambda model, scaling, stored: function(model, scaling.batch(stored))))
 
 
 @dataclasses.dataclass(eq=False)

@@ -1,14 +1,13 @@
 """Runs that train together: their arrays on the devices, and what happens to them between chunks."""
 
-import dataclasses
 import math
-from typing import Any
 
 import jax
 import numpy as np
 from flax import serialization
 
 from cibp_jax.engine import runtime
+from cibp_jax.engine.checkpoint import Saved
 from cibp_jax.engine.chunk import FINITE, Constants, chunk_program, keep_where
 from cibp_jax.engine.feed import Feed
 from cibp_jax.engine.placement import Placement, unstack
@@ -19,11 +18,9 @@ from cibp_jax.protocol import Tree
 
 
 class RunGroup:
-    """`saved` is what `snapshot` gave, on any number of devices. `width` pads the wave to a larger one's shape."""
+    """`saved` is what `snapshot` gave, on any number of devices. `width` pads the group to a larger one's shape."""
 
-    def __init__(
-        self, task: Task, runs: list[Run], saved: tuple[Tree, dict[str, Any]] | None = None, width: int = 0
-    ) -> None:
+    def __init__(self, task: Task, runs: list[Run], saved: Saved | None = None, width: int = 0) -> None:
         self.task, self.runs, self.step = task, runs, 0
         self._placement = placement = Placement.of(max(len(runs), width), task.options.data_parallel)
         constants = [self._constants(run) for run in runs]
@@ -33,11 +30,10 @@ class RunGroup:
             states = [jax.device_get(task.init(key_for(each.key, "init"), each.context)) for each in constants]
             kept = [state.model for state in states]
         else:
-            arrays, record = saved
-            self.runs, self.step = [Run(**fields) for fields in record["runs"]], record["step"]
+            self.runs, self.step = saved.runs, saved.step
             template = jax.eval_shape(task.init, key_for(constants[0].key, "init"), constants[0].context)
-            states = unstack(serialization.from_state_dict(template, arrays["states"]), len(runs))
-            kept = unstack(arrays["kept"], len(runs))
+            states = unstack(serialization.from_state_dict(template, saved.arrays["states"]), len(runs))
+            kept = unstack(saved.arrays["kept"], len(runs))
         self._states, self._kept = placement.stack(states), placement.stack(kept)
         self._program = chunk_program(task.method, placement)
         self._feed = Feed(task, runs, placement)
@@ -100,12 +96,12 @@ class RunGroup:
         if any(better):
             self._kept = keep_where(self._kept, self._states.model, self._mask(better))
 
-    def snapshot(self) -> tuple[Tree, dict[str, Any]]:
-        """Host arrays and a JSON record from which training goes on exactly. All processes call this together."""
+    def snapshot(self) -> Saved:
+        """All that training needs to go on exactly. All processes call this together."""
         arrays = {"states": serialization.to_state_dict(self._states), "kept": self._kept}
-        return self._to_host(arrays), self._record()
+        return Saved.of(self._to_host(arrays), self.step, self.runs)
 
-    def finish(self) -> tuple[Tree, dict[str, Any]]:
+    def finish(self) -> Saved:
         """Like `snapshot`, but only what prediction needs. All processes call this together."""
         task, models = self.task, unstack(self._to_host(self._kept), len(self.runs))
         for slot, run in enumerate(self.runs):
@@ -115,7 +111,7 @@ class RunGroup:
             {"model": model, "scaling": task.rows(run).scaling._asdict()}
             for model, run in zip(models, self.runs, strict=True)
         ]
-        return jax.tree.map(lambda *leaves: np.stack(leaves), *whole), self._record()
+        return Saved.of(jax.tree.map(lambda *leaves: np.stack(leaves), *whole), self.step, self.runs)
 
     def close(self) -> None:
         self._feed.close()
@@ -131,6 +127,3 @@ class RunGroup:
     def _to_host(self, tree: Tree) -> Tree:
         # A copy, because on a CPU the host's view would stop the next chunk from reusing the buffer.
         return jax.tree.map(lambda array: np.array(array[: len(self.runs)]), self._placement.get(tree))
-
-    def _record(self) -> dict[str, Any]:
-        return {"step": self.step, "runs": [dataclasses.asdict(run) for run in self.runs]}

@@ -1,5 +1,6 @@
 """The process: its devices, its compilation cache, and the other processes of the job."""
 
+import atexit
 import contextlib
 import itertools
 import json
@@ -15,8 +16,8 @@ from jax.experimental import multihost_utils
 
 from cibp_jax.config.job import JobOptions
 from cibp_jax.config.machine import usable_cores
-from cibp_jax.config.paths import cache_root
-from cibp_jax.errors import UserError
+from cibp_jax.engine.compilation_cache import use_compilation_cache
+from cibp_jax.errors import Interrupted, UserError
 
 _HEARTBEAT_SECONDS = 15
 _SHUTDOWN_SECONDS = 15
@@ -24,13 +25,6 @@ _LONGEST_WAIT_MS = 7 * 24 * 3600 * 1000
 _LOST = re.compile("Gloo|NCCL|UNAVAILABLE|Barrier failed")
 _MEETINGS = itertools.count()
 _MAX_CPU_DEVICES = 8
-
-
-def use_compilation_cache() -> None:
-    """Keeps compiled programs on disk, unless the user has set JAX's cache up already."""
-    if jax.config.jax_compilation_cache_dir is None:  # type: ignore[attr-defined]
-        jax.config.update("jax_compilation_cache_dir", str(cache_root() / "compiled"))
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
 
 
 def start(options: JobOptions) -> None:
@@ -99,17 +93,33 @@ def together() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def noticing_lost_processes() -> Iterator[None]:
-    """A process that dies shows in the others as a failed connection, at whatever they were doing."""
+def shared_job() -> Iterator[None]:
+    """Work that all processes do together. Afterwards each may go its own way, for as long as it likes.
+
+    A process that fails inside the block does not wait at exit, because the others may be waiting for it.
+    """
+    atexit.unregister(_wait_for_the_others)
     try:
         yield
+    except Interrupted:  # Raised in all.
+        atexit.register(_wait_for_the_others)
+        raise
     except (RuntimeError, ValueError) as error:
+        # A process that dies shows in the others as a failed connection, at whatever they were doing.
         if jax.distributed.is_initialized() and _LOST.search(str(error)) and not isinstance(error, UserError):
             raise UserError(
                 "Lost touch with another process of this job. Its checkpoints are whole: "
                 f"the same command resumes. ({str(error).splitlines()[0][:200]})"
             ) from error
         raise
+    atexit.register(_wait_for_the_others)
+
+
+def _wait_for_the_others() -> None:
+    """JAX aborts all processes unless they exit within `_SHUTDOWN_SECONDS` of each other."""
+    if jax.distributed.is_initialized():
+        with contextlib.suppress(RuntimeError, ValueError):  # One has died, which JAX reports.
+            _meet(f"Process {jax.process_index()} has ended. Every process of a job must make each call to train.")
 
 
 def _meet(value: Any) -> list[Any]:

@@ -3,17 +3,51 @@
 import contextlib
 import dataclasses
 import json
+import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypedDict
 
 import filelock
+import msgspec
 
 from cibp_jax.data.atomic import replacing
-from cibp_jax.engine.checkpoint import Checkpoints
+from cibp_jax.data.locks import MARKER, acquire
+from cibp_jax.engine.checkpoint import Checkpoints, names_in
 from cibp_jax.errors import UserError
 
 FORMAT_VERSION = 1
+_GATE_SECONDS = 600
+_RESTORE = "Restore it from a copy, or train again in another --workdir. Nothing was changed."
+
+
+class _Spec(TypedDict):
+    shape: list[int]
+
+
+class _Problem(TypedDict):
+    spec: _Spec
+    classes: list[str] | None
+    confounders: list[list[Any]]
+    train_rows: int
+    unit_range: bool
+
+
+class _Method(TypedDict):
+    settings: dict[str, Any]
+    grid: dict[str, list[float]]
+    runs: int
+
+
+class _Config(TypedDict):
+    """What config.json holds in every format."""
+
+    asked: dict[str, Any]
+    data: dict[str, Any]
+    fingerprint: dict[str, Any]
+    label: str
+    problem: _Problem
+    methods: dict[str, _Method]
 
 
 class Part(NamedTuple):
@@ -55,20 +89,25 @@ class Workdir:
 
     def parts(self, method: str) -> list[Part]:
         """Those that hold a checkpoint, in order."""
-        bounds = [path.name.split("-") for path in (self.path / "checkpoints" / method).glob("[0-9]*-[0-9]*/")]
+        names = names_in(self.path / "checkpoints" / method)
+        bounds = [name.split("-") for name in names if re.fullmatch(r"\d+-\d+", name)]
         parts = [self.part(method, range(int(first), int(last) + 1)) for first, last in bounds]
         return sorted((part for part in parts if part.final.steps() or part.progress.steps()), key=lambda p: p.runs[0])
 
     def read_config(self) -> dict[str, Any]:
-        if not self.config_file.is_file():
+        if self.config_file.name not in names_in(self.path):
             raise UserError(f"--workdir={self.path} has no config.json, so `cibp train` has not run there.")
-        config = read_json(self.config_file)
+        config = read_json(self.config_file, _RESTORE)
         if not isinstance(config, dict) or not isinstance(config.get("format_version"), int):
             raise UserError(f"{self.config_file} was not written by `cibp train`. Choose another --workdir.")
         if config["format_version"] > FORMAT_VERSION:
             raise UserError(
                 f"{self.path} was written by a newer cibp_jax ({config.get('version')}). Upgrade to open it."
             )
+        try:
+            msgspec.convert(config, _Config)
+        except msgspec.ValidationError as error:
+            raise UserError(f"{self.config_file} is damaged: {error}. {_RESTORE}") from error
         return config
 
     def existing_config(self) -> dict[str, Any] | None:
@@ -76,8 +115,8 @@ class Workdir:
         if self.path.exists() and not self.path.is_dir():
             raise UserError(f"--workdir={self.path} is a file. Give a folder.")
         ours = ("metrics.json", "report.html", "checkpoints", "analysis", "tensorboard", "train.log")
-        found = [name for name in ours if (self.path / name).exists()]
-        if self.config_file.exists():  # Looked for last, since another slice writes it first.
+        found = sorted(set(ours).intersection(names_in(self.path)))
+        if self.config_file.name in names_in(self.path):  # Looked for last, since another slice writes it first.
             return self.read_config()
         if found:
             raise UserError(f"--workdir={self.path} has {found[0]} from something else. Choose another folder.")
@@ -86,27 +125,34 @@ class Workdir:
     @contextlib.contextmanager
     def gate(self) -> Iterator[None]:
         """Held for a moment, by one job at a time, to take a claim or write the config."""
-        (self.path / "locks").mkdir(parents=True, exist_ok=True)
-        with filelock.FileLock(self.path / "locks" / "gate"):
+        with self._locked("gate", _GATE_SECONDS):
             yield
 
     @contextlib.contextmanager
     def claim(self, index: int = 0, count: int = 1) -> Iterator[None]:
-        """Only other slices of the same job array may run meanwhile. A claim ends with its process, however it dies."""
+        """Only other slices of the same job array may run meanwhile."""
         with contextlib.ExitStack() as stack:
             with self.gate():
-                locks = self.path / "locks"
-                try:
-                    for other in locks.glob("*-of-*"):
-                        if not other.name.endswith(f"-of-{count}"):
-                            with filelock.FileLock(other, timeout=0):
-                                pass
-                    stack.enter_context(filelock.FileLock(locks / f"{index}-of-{count}", timeout=0))
-                except filelock.Timeout:
-                    raise UserError(
-                        f"Another job is using --workdir={self.path}. Wait for it to end, or choose another folder."
-                    ) from None
+                for other in names_in(self.path / "locks"):
+                    if (held := re.fullmatch(r"\d+-of-(\d+)", other)) and int(held[1]) != count:
+                        with self._locked(other):
+                            pass
+                stack.enter_context(self._locked(f"{index}-of-{count}"))
             yield
+
+    @contextlib.contextmanager
+    def _locked(self, name: str, seconds: float = 0) -> Iterator[None]:
+        try:
+            lock = acquire(self.path / "locks" / name, seconds)
+        except filelock.Timeout as timeout:
+            message = f"Another job is using --workdir={self.path}. Wait for it to end, or choose another folder."
+            if timeout.lock_file.endswith(MARKER):
+                message += f" This disk has no flock, so if that job was killed, delete {timeout.lock_file}."
+            raise UserError(message) from None
+        try:
+            yield
+        finally:
+            lock.release()
 
 
 def write_json(path: Path, value: Any) -> None:
@@ -114,8 +160,8 @@ def write_json(path: Path, value: Any) -> None:
         draft.write_text(json.dumps(value, indent=1), encoding="utf-8")
 
 
-def read_json(path: Path) -> Any:
+def read_json(path: Path, remedy: str = "") -> Any:
     try:
         return json.loads(path.read_bytes())
     except ValueError as error:
-        raise UserError(f"{path} is damaged: {error}.") from error
+        raise UserError(f"{path} is damaged: {error}. {remedy}".strip()) from error

@@ -12,7 +12,8 @@ from jax import Array
 from jax.nn import identity
 from jax.typing import DTypeLike
 
-from cibp_jax.nets.convolution import Sizes, cell_max, convolve, max_pool, on_cpu, pad_same, rows_last, swap_ends
+from cibp_jax.core.backend import on_cpu
+from cibp_jax.nets.convolution import Sizes, cell_max, convolve, max_pool, pad_same, rows_last, swap_ends
 from cibp_jax.nets.layers import Dropout, PooledNorm, batch_norm
 
 Norm = Literal["before", "after"] | None  # Where batch norm stands, relative to the activation.

@@ -15,14 +15,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from cibp_jax.core.backend import on_cpu
+
 Sizes = tuple[int, ...]
 
 _LANES = 8  # float32 values in a CPU vector.
 _MAX_PATCH_VALUES = 2**25  # Beyond this, patches are built for a few rows at a time, and again for the gradient.
-
-
-def on_cpu() -> bool:
-    return jax.default_backend() == "cpu"
 
 
 def rows_last(x: Array) -> Array:

@@ -11,10 +11,11 @@ import pytest
 from cibp_jax.api import record
 from cibp_jax.api.request import Request
 from cibp_jax.api.train import plan_jobs
+from cibp_jax.core.backend import accelerator_paths
 from cibp_jax.data.load import load_dataset
 from cibp_jax.data.scaling import describe_problem
 from cibp_jax.data.splits import make_folds
-from cibp_jax.engine import chunk, runtime
+from cibp_jax.engine import runtime
 from cibp_jax.engine.checkpoint import Checkpoints
 from cibp_jax.engine.placement import unstack
 from cibp_jax.engine.run_group import RunGroup
@@ -75,10 +76,10 @@ def assert_same_gradients(optimizer, expected):
     tiny.assert_close(optimizer, expected, rtol=2e-3, atol=2e-5 * largest)
 
 
-def test_a_run_in_a_vmapped_sweep_split_over_four_devices_equals_it_alone_on_one(job, monkeypatch):
+def test_a_run_in_a_vmapped_sweep_split_over_four_devices_equals_it_alone_on_one(job):
     """The sweep takes the accelerators' path, and the run alone took the CPU's."""
-    monkeypatch.setattr(chunk, "on_cpu", lambda: False)
-    found = last_run(job.task, job.runs, data_parallel=4)
+    with accelerator_paths(True):
+        found = last_run(job.task, job.runs, data_parallel=4)
     assert_same_gradients(found.optimizer, job.alone.optimizer)
     tiny.assert_close((found.history, found.judged), (job.alone.history, job.alone.judged), rtol=2e-3, atol=2e-4)
 

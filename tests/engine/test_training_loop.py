@@ -9,6 +9,7 @@ from tensorboardX.crc32c import crc32c
 from tensorboardX.proto.event_pb2 import Event
 
 import cibp_jax
+from cibp_jax.core.backend import accelerator_paths
 from cibp_jax.engine import capacity, placement, plan, sampling
 from cibp_jax.engine.plan import Run, Schedule, choose
 from cibp_jax.methods import build_method
@@ -32,7 +33,7 @@ def counting(traces=None, criteria=None):
     return tiny.altered(init=lambda *_: State({"taken": 0, "sum": 0}, ()), step=step, validate=validate)
 
 
-def test_a_sweep_in_unequal_waves_is_compiled_once(tmp_path):
+def test_a_sweep_in_unequal_groups_is_compiled_once(tmp_path):
     traces, compiled = [], []
 
     def listen(event, seconds, fun_name="", **_):
@@ -85,10 +86,10 @@ def test_a_prime_interval_does_not_force_single_steps(monkeypatch):
 
 
 @pytest.mark.parametrize("vectorised", [False, True])
-def test_each_run_keeps_its_own_best_step_and_has_its_own_patience(vectorised, monkeypatch):
-    monkeypatch.setattr("cibp_jax.engine.chunk.on_cpu", lambda: not vectorised)
+def test_each_run_keeps_its_own_best_step_and_has_its_own_patience(vectorised):
     criteria = [[3, 1, 2, 2, 0, 0], [5, 4, 4, 3, 3, 2], [1, 1, 1, 0, 0, 0], [2, np.nan, 1, 4, 4, 0], [1, 2, 0, 1, 1, 0]]
-    model = tiny.train(None, counting(criteria=criteria), seeds=5, steps=None, max_steps=12, patience=2)
+    with accelerator_paths(vectorised):
+        model = tiny.train(None, counting(criteria=criteria), seeds=5, steps=None, max_steps=12, patience=2)
     trained = model.trained["plain"]
     assert [(run.best_step, run.steps) for run in trained.runs] == [(4, 8), (12, 12), (2, 6), (6, 10), (6, 10)]
     assert [trained.model(run)["taken"] for run in trained.runs] == [4, 12, 2, 6, 6]
@@ -128,7 +129,7 @@ def test_the_setting_is_chosen_for_each_fold_and_divergence_counts_against_it():
     assert [(run.fold, run.setting["lam"]) for run in choose(runs)] == [(0, 1), (0, 1), (1, 2), (1, 2)]
 
 
-def test_results_depend_on_the_seed_and_not_on_waves_or_position(uninterrupted):
+def test_results_depend_on_the_seed_and_not_on_groups_or_position(uninterrupted):
     five = tiny.results(tiny.train(seeds=5))  # Five runs do not divide four devices.
     tiny.assert_close(five, tiny.results(tiny.train(seeds=5, wave=1)))
     tiny.assert_close(five[:1], uninterrupted)
@@ -142,7 +143,7 @@ def test_a_sweep_on_a_mesh_of_two_by_two_equals_its_runs_alone():
     tiny.assert_close(swept[2]["history"], tiny.results(tiny.train(lam=4, **job))[0]["history"], rtol=2e-3, atol=2e-4)
 
 
-def test_waves_are_sized_to_the_memory(tmp_path, monkeypatch):
+def test_groups_are_sized_to_the_memory(tmp_path, monkeypatch):
     monkeypatch.setattr(placement, "device_bytes", lambda: 10**6)
     monkeypatch.setattr(capacity, "_run_bytes", lambda *_: 300_000)  # Two fit on each of four devices.
     tiny.train(tmp_path, counting(), seeds=17, steps=2)
@@ -153,9 +154,9 @@ def test_an_accelerator_counts_the_activations_too(monkeypatch):
     sizes, estimate = [], capacity._run_bytes
 
     def both_ways(task, run, state):
-        for on_cpu in (True, False):
-            monkeypatch.setattr(capacity, "on_cpu", lambda on_cpu=on_cpu: on_cpu)
-            sizes.append(estimate(task, run, state))
+        for forced in (False, True):
+            with accelerator_paths(forced):
+                sizes.append(estimate(task, run, state))
         return sizes[-1]
 
     monkeypatch.setattr(capacity, "_run_bytes", both_ways)
