@@ -1,8 +1,8 @@
 """`cibp audit`: does any model's output depend on a confounder, given the label?"""
 
 import dataclasses
+import functools
 import json
-import math
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +12,10 @@ from cibp_jax.config.options import refuse_unknown
 from cibp_jax.data.atomic import replacing
 from cibp_jax.data.columns import read_roles
 from cibp_jax.data.table import read_table
-from cibp_jax.errors import UserError, as_line
+from cibp_jax.errors import Caution, UserError, as_line
 from cibp_jax.evaluation.audit import run_audit
+from cibp_jax.evaluation.findings import AuditResult
+from cibp_jax.evaluation.records import jsonable
 from cibp_jax.reporting.wording import audit_lines
 
 MIN_ROWS = 10
@@ -24,35 +26,36 @@ MAX_ROWS = 1_000_000
 class Audit:
     """The result of `audit`. Printing it gives the verdicts."""
 
-    results: dict[str, Any]  # What audit.json holds.
+    findings: AuditResult
     report: Path | None = None  # report.html, if a workdir was given.
+
+    @functools.cached_property
+    def results(self) -> dict[str, Any]:
+        """What audit.json holds: `findings` as plain JSON values."""
+        return jsonable(self.findings)
 
     @property
     def p_values(self) -> dict[str, float]:
         """For each confounder, before correction. NaN for one that cannot be tested: its verdict says why."""
-        return self._numbers("p_value")
+        return {name: finding.p_value for name, finding in self.findings.confounders.items()}
 
     @property
     def adjusted_p_values(self) -> dict[str, float]:
         """After Holm's correction for testing several confounders."""
-        return self._numbers("p_adjusted")
+        return {name: finding.p_adjusted for name, finding in self.findings.confounders.items()}
 
     @property
     def dcor2(self) -> dict[str, float]:
         """The unbiased squared distance correlation within labels."""
-        return self._numbers("dcor2")
+        return {name: finding.dcor2 for name, finding in self.findings.confounders.items()}
 
     @property
     def summary(self) -> list[str]:
         """How the columns were read, the verdicts and the main scores, as lines to print."""
-        return [*self.results["notes"], "", *audit_lines(self.results)]
+        return [*self.findings.notes, "", *audit_lines(self.findings)]
 
     def __repr__(self) -> str:
         return "\n".join(self.summary)
-
-    def _numbers(self, key: str) -> dict[str, float]:
-        findings = self.results["confounders"]
-        return {name: math.nan if finding[key] is None else finding[key] for name, finding in findings.items()}
 
 
 def audit(table: Any = None, **keywords: Any) -> Audit:
@@ -77,7 +80,9 @@ def audit(table: Any = None, **keywords: Any) -> Audit:
     audited, label, notes = read_audited(frame, roles.label, options)
     settings = {name: getattr(options, name) for name in ("permutations", "significance", "caliper", "seed")}
     results = run_audit(audited, label, roles.confounders, roles.groups, **settings)
-    results["notes"] = [as_line(note) for note in (*roles.notes, *notes)]
+    notes = [*roles.notes, *notes]
+    warnings = [str(note) for note in notes if isinstance(note, Caution)]
+    results = dataclasses.replace(results, notes=[as_line(note) for note in notes], warnings=warnings)
     return Audit(results, None if workdir is None else _save(results, workdir))
 
 
@@ -91,12 +96,12 @@ def _checked_workdir(name: str) -> Path:
     return workdir
 
 
-def _save(results: dict[str, Any], workdir: Path) -> Path:
+def _save(results: AuditResult, workdir: Path) -> Path:
     from cibp_jax.reporting.audit import write_audit_report  # Matplotlib is slow to import.
 
     try:
         with replacing(workdir / "audit.json") as scratch:
-            scratch.write_text(json.dumps(results, indent=1, allow_nan=False), encoding="utf-8")
+            scratch.write_text(json.dumps(jsonable(results), indent=1, allow_nan=False), encoding="utf-8")
         write_audit_report(workdir / "report.html", results)
     except OSError as error:
         raise UserError(f"Cannot write to --workdir={workdir}: {error.strerror or error}.") from error

@@ -1,5 +1,6 @@
 """Everything that an audit measures, for the predictions or embeddings of any model."""
 
+import dataclasses
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -9,10 +10,20 @@ from cibp_jax.data.dataset import Variable
 from cibp_jax.data.overlap import inseparable
 from cibp_jax.evaluation.dependence import dcor2_within
 from cibp_jax.evaluation.effects import effects, overlap
+from cibp_jax.evaluation.findings import (
+    AuditResult,
+    Control,
+    Estimate,
+    Finding,
+    Imbalance,
+    Matched,
+    Probe,
+    Scores,
+    StratumScores,
+)
 from cibp_jax.evaluation.independence import holm, independence_test
 from cibp_jax.evaluation.matching import CALIPER, imbalance, matched_rows
 from cibp_jax.evaluation.probes import confounder_baseline, confounder_probe
-from cibp_jax.evaluation.records import jsonable
 from cibp_jax.evaluation.scores import Predictions, headline, scores_with_intervals
 from cibp_jax.evaluation.strata import as_groups, pool_rare, recorded, rows_by_level, sample_rows, stratify
 from cibp_jax.evaluation.verdict import verdict
@@ -60,64 +71,67 @@ def run_audit(
     significance: float = 0.05,
     caliper: float = CALIPER,
     seed: int = 0,
-) -> dict[str, Any]:
-    """The audit as plain JSON values. docs/audit.md describes them."""
+) -> AuditResult:
+    """Tests and measures the dependence on each confounder, and scores the predictions with and without its help."""
     groups = as_groups(groups, len(label.values))
     permutations = max(permutations, _DRAWS_FOR_EACH_CONFOUNDER * len(confounders))
     scoring = _Scoring(audited.predictions, label, groups, caliper, seed)
-    findings = {
-        confounder.name: _dependence(audited, confounder, label, groups, permutations, seed)
-        | scoring.against([confounder])
-        for confounder in confounders
-    }
-    for finding, adjusted in zip(findings.values(), holm([f["p_value"] for f in findings.values()]), strict=True):
-        finding |= {"p_adjusted": adjusted, "detected": bool(adjusted <= significance)}
-    result = jsonable(
-        {
-            "label": label.name,
-            "classes": label.levels,
-            "score_name": audited.score_name,
-            "rows": len(groups),
-            "groups": groups.max() + 1,
-            "permutations": permutations,
-            "significance": significance,
-            "caliper": caliper,
-            "headline": headline(label),
-            "scores": scoring.of(np.arange(len(groups))),
-            "confounders": findings,
-            "together": scoring.against(confounders) if len(confounders) > 1 else None,
-        }
+    measured = [_dependence(audited, confounder, label, groups, permutations, seed) for confounder in confounders]
+    findings = {}
+    for confounder, finding, adjusted in zip(
+        confounders, measured, holm([f.p_value for f in measured]).tolist(), strict=True
+    ):
+        control = scoring.against([confounder])
+        finding = dataclasses.replace(
+            finding,
+            p_adjusted=adjusted,
+            detected=adjusted <= significance,
+            baseline=control.baseline,
+            matched=control.matched,
+            strata=scoring.by_stratum(confounder, np.arange(len(groups))),
+        )
+        words = verdict(confounder.name, finding, label.name, audited.score_name)
+        findings[confounder.name] = dataclasses.replace(finding, verdict=words)
+    return AuditResult(
+        label=label.name,
+        classes=None if label.levels is None else list(label.levels),
+        score_name=audited.score_name,
+        rows=len(groups),
+        groups=int(groups.max()) + 1,
+        permutations=permutations,
+        significance=significance,
+        caliper=caliper,
+        headline=headline(label),
+        scores=scoring.of(np.arange(len(groups))),
+        confounders=findings,
+        together=scoring.against(confounders) if len(confounders) > 1 else None,
     )
-    for name, finding in result["confounders"].items():
-        finding["verdict"] = verdict(name, finding, result)
-    return result
 
 
 def _dependence(
     audited: Audited, confounder: Variable, label: Variable, groups: np.ndarray, permutations: int, seed: int
-) -> dict[str, Any]:
+) -> Finding:
     rows = recorded(confounder)
-    problem = inseparable(label, confounder)
     test = independence_test(audited.columns, confounder, label, groups, permutations=permutations, seed=seed)
-    finding: dict[str, Any] = {
-        **test._asdict(),
-        "dcor2": np.nan,
-        "rows": len(rows),
-        "groups": len(np.unique(groups[rows])),
-        "inseparable": problem,
-    }
-    if len(rows):
-        finding["overlap"] = overlap(confounder.take(rows), label.take(rows))
-    if np.isnan(test.p_value):
+    finding = Finding(
+        p_value=test.p_value,
+        shape=test.shape,
+        rows=len(rows),
+        groups=len(np.unique(groups[rows])),
+        inseparable=inseparable(label, confounder),
+        overlap=overlap(confounder.take(rows), label.take(rows)) if len(rows) else None,
+    )
+    if not finding.tested:
         return finding
     limit = int(np.clip(_DCOR_NUMBERS // audited.columns.shape[1], 2000, DCOR_ROWS))
     some = rows[sample_rows(len(rows), limit, seed)]
     within = dcor2_within(audited.columns[some], pool_rare(confounder).take(some), label.take(some))
-    finding |= {"dcor2": within.mean, "dcor2_by_label": within.by_label, "dcor2_rows": len(some)}
+    finding = dataclasses.replace(finding, dcor2=within.mean, dcor2_by_label=within.by_label, dcor2_rows=len(some))
     if audited.score is None:
-        return finding | {"probe": confounder_probe(audited.columns, confounder, label, groups, seed=seed)._asdict()}
-    kept_groups = as_groups(groups[rows], len(rows))
-    return finding | effects(audited.score[rows], confounder.take(rows), label.take(rows), kept_groups)
+        probe = confounder_probe(audited.columns, confounder, label, groups, seed=seed)
+        return dataclasses.replace(finding, probe=Probe(probe.loss, probe.correlation))
+    sizes = effects(audited.score[rows], confounder.take(rows), label.take(rows), as_groups(groups[rows], len(rows)))
+    return dataclasses.replace(finding, **sizes._asdict())
 
 
 class _Scoring(NamedTuple):
@@ -127,41 +141,31 @@ class _Scoring(NamedTuple):
     caliper: float
     seed: int
 
-    def of(self, rows: np.ndarray) -> dict[str, Any] | None:
+    def of(self, rows: np.ndarray) -> Scores | None:
         if self.predictions is None or not len(rows):
             return None
         label, predictions = self.label.take(rows), self.predictions.take(rows)
         found = scores_with_intervals(label, predictions, self.groups[rows], seed=self.seed)
         # With no mistakes every resample agrees, however few the rows. That is no evidence of certainty.
-        unknown = {"low": np.nan, "high": np.nan}
-        return {name: score | unknown if score["low"] == score["high"] else score for name, score in found.items()}
+        return {name: Estimate(score.value) if score.low == score.high else score for name, score in found.items()}
 
-    def against(self, confounders: Sequence[Variable]) -> dict[str, Any]:
-        """What the confounders predict on their own, and the model's scores once they cannot help."""
+    def against(self, confounders: Sequence[Variable]) -> Control:
         guesses = confounder_baseline(self.label, confounders, self.groups, seed=self.seed)
-        result: dict[str, Any] = {"baseline": self._replace(predictions=guesses).of(np.arange(len(self.groups)))}
+        baseline = self._replace(predictions=guesses).of(np.arange(len(self.groups)))
         if self.predictions is None:
-            return result
-        matched = matched_rows(self.label, confounders, self.caliper, self.seed)
-        # Balance is judged between the same sets of rows that were matched.
+            return Control(baseline=baseline)
+        rows = matched_rows(self.label, confounders, self.caliper, self.seed)
+        # Balance is measured between the same sets of rows that were matched.
         label = self.label if len(confounders) == 1 else stratify(self.label, 3)
-        result["matched"] = {
-            "rows": len(matched),
-            "scores": self.of(matched),
-            "imbalance": {
-                confounder.name: {
-                    "before": imbalance(label, confounder),
-                    "after": imbalance(label, confounder, matched),
-                }
-                for confounder in map(pool_rare, confounders)
-            },
+        balance = {
+            confounder.name: Imbalance(imbalance(label, confounder), imbalance(label, confounder, rows))
+            for confounder in map(pool_rare, confounders)
         }
-        if len(confounders) == 1:
-            strata = strata_of(confounders[0])
-            result["strata"] = self._by_stratum(strata, np.arange(len(self.groups)))
-            result["matched"]["strata"] = self._by_stratum(strata, matched)
-        return result
+        strata = self.by_stratum(confounders[0], rows) if len(confounders) == 1 else None
+        return Control(baseline=baseline, matched=Matched(len(rows), balance, self.of(rows), strata))
 
-    def _by_stratum(self, strata: Variable, rows: np.ndarray) -> list[dict[str, Any]]:
-        parts = rows_by_level(strata.take(rows))
-        return [{"stratum": name, "rows": len(part), "scores": self.of(rows[part])} for name, part in parts]
+    def by_stratum(self, confounder: Variable, rows: np.ndarray) -> list[StratumScores] | None:
+        if self.predictions is None:
+            return None
+        parts = rows_by_level(strata_of(confounder).take(rows))
+        return [StratumScores(name, len(part), self.of(rows[part])) for name, part in parts]

@@ -7,6 +7,7 @@ import numpy as np
 
 from cibp_jax.data.dataset import Variable
 from cibp_jax.evaluation.conditioning import indicators
+from cibp_jax.evaluation.findings import Estimate, Scores
 from cibp_jax.evaluation.strata import as_groups, recorded, require_rows, rows_by_code
 
 RESAMPLES = 400
@@ -22,6 +23,14 @@ class Predictions(NamedTuple):
 
     def take(self, rows: np.ndarray) -> Predictions:
         return Predictions(self.values[rows], None if self.probabilities is None else self.probabilities[rows])
+
+
+class Cells(NamedTuple):
+    """Accuracy over the (class × stratum) cells that have rows."""
+
+    mean: float
+    worst: float
+    worst_rows: int  # In the worst cell. With few, its accuracy is rough.
 
 
 def headline(label: Variable) -> str:
@@ -41,20 +50,20 @@ def scores(label: Variable, predictions: Predictions) -> dict[str, float]:
 
 def scores_with_intervals(
     label: Variable, predictions: Predictions, groups: Any = None, *, resamples: int = RESAMPLES, seed: int = 0
-) -> dict[str, dict[str, float]]:
-    """Each of `scores` as "value", with the "low" and "high" ends of a 95% percentile bootstrap over groups."""
+) -> Scores:
+    """Each of `scores`, with a 95% percentile bootstrap over groups."""
     groups = as_groups(groups, len(label.values))
     scorer = _scorer(label, predictions)
     draws = [scorer(weights) for weights in _resampled(groups, resamples, seed)]
     return {
-        name: {"value": float(value[0]), **_interval([draw[name] for draw in draws])}
+        name: _estimate(value[0], [draw[name] for draw in draws])
         for name, value in scorer(np.ones((len(groups), 1))).items()
     }
 
 
 def paired_difference(
     label: Variable, first: Predictions, second: Predictions, groups: Any = None, *, seed: int = 0
-) -> dict[str, float]:
+) -> Estimate:
     """The `headline` score of `second` less that of `first` on the same rows, with its interval over groups."""
     groups = as_groups(groups, len(label.values))
     before, after = (_scorer(label, Predictions(predictions.values)) for predictions in (first, second))
@@ -63,7 +72,19 @@ def paired_difference(
         return after(weights)[headline(label)] - before(weights)[headline(label)]
 
     draws = [difference(weights) for weights in _resampled(groups, RESAMPLES, seed)]
-    return {"value": float(difference(np.ones((len(groups), 1)))[0]), **_interval(draws)}
+    return _estimate(difference(np.ones((len(groups), 1)))[0], draws)
+
+
+def cell_scores(label: Variable, predictions: Predictions, strata: Variable) -> Cells:
+    """The mean and worst accuracy over classes × strata. Every cell counts: a shortcut fails in the smallest ones."""
+    known = recorded(strata)
+    if not len(known):
+        return Cells(np.nan, np.nan, 0)
+    cells = np.unique(label.values[known] * len(strata.levels or ()) + strata.values[known], return_inverse=True)[1]
+    sizes = np.bincount(cells)
+    accuracies = np.bincount(cells, (predictions.values == label.values)[known]) / sizes
+    worst = accuracies.min()
+    return Cells(float(accuracies.mean()), float(worst), int(sizes[accuracies == worst].max()))
 
 
 def cell_accuracies(label: Variable, predictions: Predictions, strata: Variable) -> np.ndarray:
@@ -89,11 +110,11 @@ def _resampled(groups: np.ndarray, resamples: int, seed: int) -> Iterator[np.nda
         yield np.bincount(picks.ravel(), minlength=count * draws).reshape(count, draws).astype(np.float64)[groups]
 
 
-def _interval(blocks: list[np.ndarray]) -> dict[str, float]:
+def _estimate(value: float, blocks: list[np.ndarray]) -> Estimate:
     draws = np.concatenate([np.zeros(0), *blocks])
     draws = draws[~np.isnan(draws)]
     low, high = np.quantile(draws, [0.025, 0.975]) if len(draws) else (np.nan, np.nan)
-    return {"low": float(low), "high": float(high)}
+    return Estimate(float(value), float(low), float(high))
 
 
 def _ratio(top: np.ndarray, bottom: np.ndarray, otherwise: float = np.nan) -> np.ndarray:

@@ -4,6 +4,10 @@ import math
 import numbers
 from typing import Any
 
+import msgspec
+
+from cibp_jax.evaluation.findings import AuditResult, Estimate
+
 SCORE_NAMES = {
     "accuracy": "Accuracy",
     "balanced_accuracy": "Balanced accuracy",
@@ -39,33 +43,58 @@ def dig(tree: Any, *keys: str) -> Any:
     return tree
 
 
-def with_interval(estimate: dict[str, Any] | None) -> str:
-    if not estimate or estimate["low"] is None:
-        return number(dig(estimate, "value"))
-    return f"{number(estimate['value'])} ({number(estimate['low'])} to {number(estimate['high'])})"
+def p_text(p_value: float) -> str:
+    """A p-value to two significant digits, so that none reads 0.000.
+
+    >>> p_text(0.04321), p_text(1 / 100_001), p_text(0.0)
+    ('0.043', '1e-05', '< 1e-300')
+    """
+    return "–" if math.isnan(p_value) else "< 1e-300" if p_value < 1e-300 else f"{p_value:.2g}"
 
 
-def audit_lines(audit: dict[str, Any]) -> list[str]:
+def typed[Result](saved: Any, kind: type[Result]) -> Result:
+    """For callers that still pass JSON values."""
+
+    def without_nulls(tree: Any) -> Any:
+        if isinstance(tree, dict):
+            return {key: without_nulls(item) for key, item in tree.items() if item is not None}
+        return list(map(without_nulls, tree)) if isinstance(tree, list) else tree
+
+    return msgspec.convert(without_nulls(saved), kind) if isinstance(saved, dict) else saved
+
+
+def with_interval(estimate: Estimate | None) -> str:
+    """An estimate as text.
+
+    >>> with_interval(Estimate(0.8, 0.75, 0.85))
+    '0.800 (0.750 to 0.850)'
+    """
+    estimate = typed(estimate, Estimate)
+    if estimate is None or not estimate.has_interval:
+        return number(estimate and estimate.value)
+    return f"{number(estimate.value)} ({number(estimate.low)} to {number(estimate.high)})"
+
+
+def audit_lines(audit: AuditResult) -> list[str]:
     """The verdicts, and the headline score with and without the confounders' help."""
-    return [*(finding["verdict"] for finding in audit["confounders"].values()), *filter(None, [score_sentence(audit)])]
+    return [*audit.verdicts, *filter(None, [score_sentence(audit)])]
 
 
-def score_sentence(audit: dict[str, Any]) -> str | None:
-    if not audit["scores"]:
+def score_sentence(audit: AuditResult) -> str | None:
+    if not audit.scores:
         return None
-    score = audit["headline"]
-    aside = "" if audit["scores"][score]["low"] is None else ", with its 95% interval,"
-    sentence = f"{SCORE_NAMES[score]}{aside} is {with_interval(audit['scores'][score])}."
-    if not audit["confounders"]:
+    score, control = audit.headline, audit.control
+    aside = ", with its 95% interval," if audit.scores[score].has_interval else ""
+    sentence = f"{SCORE_NAMES[score]}{aside} is {with_interval(audit.scores[score])}."
+    if control is None:
         return sentence
-    joint = audit["together"] or next(iter(audit["confounders"].values()))
-    names = ", ".join(audit["confounders"])
-    if matched := dig(joint, "matched", "scores", score):
-        sentence += f" On the {joint['matched']['rows']:,} rows matched for {names} it is {with_interval(matched)}."
+    names = ", ".join(audit.confounders)
+    if (matched := control.matched) and matched.scores:
+        sentence += f" On the {matched.rows:,} rows matched for {names} it is {with_interval(matched.scores[score])}."
     else:
         sentence += f" No rows could be matched for {names}."
-    if baseline := dig(joint, "baseline", score):
-        sentence += f" A model of {names} alone gets {with_interval(baseline)}."
+    if control.baseline:
+        sentence += f" A model of {names} alone gets {with_interval(control.baseline[score])}."
     return sentence
 
 

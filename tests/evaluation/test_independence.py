@@ -1,3 +1,4 @@
+import dataclasses
 import importlib.util
 from pathlib import Path
 
@@ -80,9 +81,9 @@ def test_effects_agree_with_least_squares():
     residuals = [v - np.array([v[y == 0].mean(), v[y == 1].mean()])[y.astype(int)] for v in (z, score)]
     found = effects(score, Variable("z", z), label, np.arange(2000))
     oracle = stats.pearsonr(*residuals)
-    assert found["slope"]["value"] == pytest.approx(stats.linregress(*residuals).slope)
+    assert found.slope.value == pytest.approx(stats.linregress(*residuals).slope)
     expected = [oracle.statistic, *oracle.confidence_interval()]
-    assert list(found["partial_correlation"].values()) == pytest.approx(expected, abs=0.005)
-    low, high = effects(score, Variable("site", site, ("p", "q")), label, np.arange(2000))["profile"]
+    assert dataclasses.astuple(found.partial_correlation) == pytest.approx(expected, abs=0.005)
+    low, high = effects(score, Variable("site", site, ("p", "q")), label, np.arange(2000)).profile
     fit = np.linalg.lstsq(np.column_stack([np.ones(2000), y, site]), score)[0]
-    assert high["value"] - low["value"] == pytest.approx(fit[2])
+    assert high.value - low.value == pytest.approx(fit[2])

@@ -7,6 +7,7 @@ from sklearn import metrics
 
 from cibp_jax.data.dataset import Variable
 from cibp_jax.evaluation.delong import delong_test
+from cibp_jax.evaluation.findings import Estimate
 from cibp_jax.evaluation.scores import Predictions, cell_accuracies, paired_difference, scores, scores_with_intervals
 from cibp_jax.evaluation.seeds import median_of, worst_of
 
@@ -65,14 +66,14 @@ def test_intervals_agree_with_scipy_and_resample_groups():
     copies = np.repeat(np.arange(200), 10)
     grouped = scores_with_intervals(label.take(copies), predictions.take(copies), copies)["accuracy"]
     ungrouped = scores_with_intervals(label.take(copies), predictions.take(copies))["accuracy"]
-    assert (grouped["low"], grouped["high"]) == pytest.approx(oracle.confidence_interval, abs=0.015)
-    assert ungrouped["high"] - ungrouped["low"] < (grouped["high"] - grouped["low"]) / 2
+    assert (grouped.low, grouped.high) == pytest.approx(oracle.confidence_interval, abs=0.015)
+    assert ungrouped.high - ungrouped.low < (grouped.high - grouped.low) / 2
 
 
 def test_a_paired_difference_uses_the_same_draws_for_both():
     label, predictions = classified(0)
-    assert paired_difference(label, predictions, predictions) == {"value": 0, "low": 0, "high": 0}
-    assert paired_difference(label, predictions, Predictions(label.values))["low"] > 0.1
+    assert paired_difference(label, predictions, predictions) == Estimate(0, 0, 0)
+    assert paired_difference(label, predictions, Predictions(label.values)).low > 0.1
 
 
 def test_cells_leave_out_the_tiny_and_the_unrecorded():
