@@ -2,20 +2,18 @@
 
 import dataclasses
 import functools
-import json
 from pathlib import Path
 from typing import Any
 
 from cibp_jax.api.audited import read_audited
 from cibp_jax.config.audit import AuditOptions
 from cibp_jax.config.options import refuse_unknown
-from cibp_jax.data.atomic import replacing
 from cibp_jax.data.columns import read_roles
 from cibp_jax.data.table import read_table
 from cibp_jax.errors import Caution, UserError, as_line
 from cibp_jax.evaluation.audit import run_audit
 from cibp_jax.evaluation.findings import AuditResult
-from cibp_jax.evaluation.records import jsonable
+from cibp_jax.evaluation.records import jsonable, write_record
 from cibp_jax.reporting.wording import audit_lines
 
 MIN_ROWS = 10
@@ -100,8 +98,7 @@ def _save(results: AuditResult, workdir: Path) -> Path:
     from cibp_jax.reporting.audit import write_audit_report  # Matplotlib is slow to import.
 
     try:
-        with replacing(workdir / "audit.json") as scratch:
-            scratch.write_text(json.dumps(jsonable(results), indent=1, allow_nan=False), encoding="utf-8")
+        write_record(workdir / "audit.json", results)
         write_audit_report(workdir / "report.html", results)
     except OSError as error:
         raise UserError(f"Cannot write to --workdir={workdir}: {error.strerror or error}.") from error

@@ -17,7 +17,6 @@ from cibp_jax.evaluation.findings import (
     Finding,
     Imbalance,
     Matched,
-    Probe,
     Scores,
     StratumScores,
 )
@@ -129,7 +128,7 @@ def _dependence(
     finding = dataclasses.replace(finding, dcor2=within.mean, dcor2_by_label=within.by_label, dcor2_rows=len(some))
     if audited.score is None:
         probe = confounder_probe(audited.columns, confounder, label, groups, seed=seed)
-        return dataclasses.replace(finding, probe=Probe(probe.loss, probe.correlation))
+        return dataclasses.replace(finding, probe=probe)
     sizes = effects(audited.score[rows], confounder.take(rows), label.take(rows), as_groups(groups[rows], len(rows)))
     return dataclasses.replace(finding, **sizes._asdict())
 

@@ -12,6 +12,9 @@ class _ReadByKey(Mapping[str, Any]):
     def __getitem__(self, key: str) -> Any:
         return vars(self)[key]
 
+    def _asdict(self) -> dict[str, Any]:
+        return vars(self)
+
     def __iter__(self) -> Iterator[str]:
         return iter(vars(self))
 

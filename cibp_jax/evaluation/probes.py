@@ -1,7 +1,7 @@
 """Small models fitted after the fact, and scored on groups that they did not see."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -11,6 +11,7 @@ from sklearn.model_selection import GroupKFold
 
 from cibp_jax.data.dataset import Variable
 from cibp_jax.evaluation.conditioning import Conditioner, basis_of, indicators, principal_components
+from cibp_jax.evaluation.findings import Probe
 from cibp_jax.evaluation.scores import Predictions
 from cibp_jax.evaluation.strata import as_groups, as_matrix, as_variable, columns_of, recorded, sample_rows
 
@@ -19,15 +20,6 @@ _BASELINE_ROWS = 10_000  # To fit on. Every row is predicted.
 _FOLDS = 5
 _FEWEST_GROUPS = 10
 _PENALTIES = (1e-4, 1e-2, 1.0, 100.0)  # For each row.
-
-
-class Probe(NamedTuple):
-    """Squared errors are in units of the confounder's variance given the label."""
-
-    loss: float
-    correlation: float  # Of the probe's held-out guesses with the confounder. Near or below 0 if it learnt nothing.
-    null_mean_loss: float = 1.0  # Of always guessing the mean.
-    null_random_loss: float = 2.0  # Of guessing the value of another row, drawn at random.
 
 
 def confounder_probe(features: Any, confounder: Any, label: Any, groups: Any = None, *, seed: int = 0) -> Probe:
@@ -41,11 +33,11 @@ def confounder_probe(features: Any, confounder: Any, label: Any, groups: Any = N
     rows = rows[sample_rows(len(rows), PROBE_ROWS, seed)]
     groups = as_groups(groups, len(features))[rows]
     if len(np.unique(groups)) < _FEWEST_GROUPS:
-        return Probe(np.nan, np.nan)
+        return Probe()
     conditioner = Conditioner(label.take(rows))
     target = conditioner.residuals(columns_of(confounder.take(rows)))
     if not target.any():
-        return Probe(np.nan, np.nan)
+        return Probe()
     target /= np.sqrt(target.var(axis=0).sum())
     linear = principal_components(conditioner.residuals(features[rows]), 64)
     if not linear.size:

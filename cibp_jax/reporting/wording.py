@@ -4,9 +4,8 @@ import math
 import numbers
 from typing import Any
 
-import msgspec
-
 from cibp_jax.evaluation.findings import AuditResult, Estimate
+from cibp_jax.evaluation.records import from_json
 
 SCORE_NAMES = {
     "accuracy": "Accuracy",
@@ -54,13 +53,7 @@ def p_text(p_value: float) -> str:
 
 def typed[Result](saved: Any, kind: type[Result]) -> Result:
     """For callers that still pass JSON values."""
-
-    def without_nulls(tree: Any) -> Any:
-        if isinstance(tree, dict):
-            return {key: without_nulls(item) for key, item in tree.items() if item is not None}
-        return list(map(without_nulls, tree)) if isinstance(tree, list) else tree
-
-    return msgspec.convert(without_nulls(saved), kind) if isinstance(saved, dict) else saved
+    return from_json(saved, kind) if isinstance(saved, dict) else saved
 
 
 def with_interval(estimate: Estimate | None) -> str:
