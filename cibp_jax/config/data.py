@@ -12,8 +12,18 @@ class ColumnOptions(Options):
 
     table: Any = option(None, "Your table, one row per example: CSV, TSV, xlsx or Parquet.")
     label: str | None = option(None, "The column to predict.")
-    confounders: tuple[str, ...] = option((), "Columns that the prediction must not depend on, given the label.")
-    group: str | None = option(None, "The column that says which rows belong together, such as a patient ID.")
+    confounders: tuple[str, ...] = option(
+        (), "Columns that the prediction must not depend on, given the label. sex:site is an intersection."
+    )
+    group: str | None = option(
+        None, "The column that says which rows belong together, such as a patient ID; or none, if they are independent."
+    )
+    id: str | None = option(
+        None, "The column that identifies a row. Tables of features or predictions are joined on it."
+    )
+    missing: tuple[str, ...] = option(
+        (), "Codes that mean missing, such as -9999, or age=300 for one column. none says that other values are real."
+    )
     categorical: tuple[str, ...] = option((), "Columns of numbers that are codes, such as sites.")
     continuous: tuple[str, ...] = option((), "Columns of numbers that are amounts, however few values they take.")
 
@@ -41,3 +51,7 @@ class DataOptions(ColumnOptions):
         None, "In Hz: that of an array of signals, or the one WFDB records are brought to (100).", low=1, high=100_000
     )
     beats: int = option(5, "How many beats to cut from each WFDB record.", low=1, high=10_000)
+    annotations: str | None = option(
+        None, "The suffix of WFDB beat annotations (atr, if every record has it), or none to detect the beats."
+    )
+    orientation: str | None = option(None, "Where the axes point, such as RAS or LPS, in volumes that do not say.")

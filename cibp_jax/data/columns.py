@@ -2,6 +2,8 @@
 
 import collections
 import re
+import shlex
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,8 +12,11 @@ import pandas as pd
 from cibp_jax.config.data import ColumnOptions
 from cibp_jax.data.cells import MISSING_NUMBERS, MISSING_WORDS, fold, is_ambiguous, parse_number, spell
 from cibp_jax.data.dataset import Variable
+from cibp_jax.data.identifiers import repeating_id
+from cibp_jax.data.identity import read_ids
 from cibp_jax.data.naming import name_rows, name_some
 from cibp_jax.data.overlap import overlap_warnings
+from cibp_jax.data.placeholders import Missing
 from cibp_jax.data.table import find_column
 from cibp_jax.errors import Caution, UserError
 
@@ -33,8 +38,9 @@ def read_roles(table: pd.DataFrame, options: ColumnOptions) -> Roles:
     if options.label is None:
         raise UserError(f"Pass --label, the column to predict. The table has {name_some(table.columns)}.")
     label_column = find_column(table, options.label, "--label")
-    columns = [find_column(table, name, "--confounders") for name in options.confounders]
-    if label_column in columns:
+    parts = [columns_of(table, name, "--confounders") for name in options.confounders]
+    columns = [":".join(sorted(names)) for names in parts]
+    if any(label_column in names for names in parts):
         raise UserError(f"{label_column!r} is both --label and in --confounders: it cannot be separated from itself.")
     if repeated := [name for name, count in collections.Counter(columns).items() if count > 1]:
         raise UserError(f"--confounders names {name_some(repeated)} more than once.")
@@ -45,7 +51,11 @@ def read_roles(table: pd.DataFrame, options: ColumnOptions) -> Roles:
     if np.ptp(label.values) == 0:
         raise UserError(f"The label {label.name!r} is the same in every row, so there is nothing to predict.")
     confounders = tuple(read_variable(table, name, options) for name in options.confounders)
-    groups, group_notes = _read_groups(table, options.group)
+    if options.id is not None:
+        read_ids(table, options.id)
+    if options.group is None:
+        refuse_forgotten_group(table, label, set(role_flags(table, options)))
+    groups, group_notes = _read_groups(table, group_column(table, options))
 
     notes = [*table.attrs.get("notes", ()), *describe(table, label, "Label")]
     for confounder in confounders:
@@ -53,16 +63,66 @@ def read_roles(table: pd.DataFrame, options: ColumnOptions) -> Roles:
     return Roles(label, confounders, groups, (*notes, *group_notes, *overlap_warnings(label, confounders)))
 
 
+def role_flags(table: pd.DataFrame, options: ColumnOptions) -> dict[str, str]:
+    """The flag that gives each column a job other than being an input. Of two flags the later wins."""
+    named = {
+        "--id": (options.id,),
+        "--confounders": options.confounders,
+        "--group": (group_column(table, options),),
+        "--label": (options.label,),
+    }
+    return {
+        column: flag
+        for flag, names in named.items()
+        for name in names
+        if name
+        for column in columns_of(table, name, flag)
+    }
+
+
+def group_column(table: pd.DataFrame, options: ColumnOptions) -> str | None:
+    """`--group`, unless it says that rows are independent."""
+    name = options.group
+    return None if name is None or (fold(name) == "none" and name not in table.columns) else name
+
+
+def refuse_forgotten_group(table: pd.DataFrame, label: Variable, roles: set[str]) -> None:
+    if name := repeating_id(table.drop(columns=label.name, errors="ignore"), label.values, roles):
+        raise UserError(
+            f"The column {name!r} has {table[name].nunique():,} IDs in {len(table):,} rows. Treating one person's rows "
+            f"as independent makes noise look like a result. Pass --group={shlex.quote(name)}, or --group=none if "
+            "the rows really are independent."
+        )
+
+
+def columns_of(table: pd.DataFrame, name: str, flag: str = "") -> list[str]:
+    """The table's spelling of a column, or of each column of an intersection such as sex:site."""
+    if ":" not in name or fold(name) in map(fold, table.columns):
+        return [find_column(table, name, flag)]
+    return [find_column(table, part.strip(), flag) for part in name.split(":")]
+
+
 def read_variable(table: pd.DataFrame, name: str, options: ColumnOptions) -> Variable:
     """One column as categories or as amounts. Missing cells are NaN, but a column with nothing else is refused."""
-    column = table[find_column(table, name)]
+    missing = Missing.of(options.missing)
+    if len(parts := columns_of(table, name)) > 1:
+        for part in parts:
+            if not read_variable(table, part, options).categorical:
+                raise UserError(
+                    f"The intersection {name!r} needs categories, but {part!r} is an amount. "
+                    f"Add a column of its bands, or pass --categorical={part} if it holds codes."
+                )
+    column = _column(table, name, missing)
     as_codes = column.name in [find_column(table, other, "--categorical") for other in options.categorical]
     as_amounts = column.name in [find_column(table, other, "--continuous") for other in options.continuous]
     if as_codes and as_amounts:
         raise UserError(f"The column {name!r} is in both --categorical and --continuous.")
     if as_amounts or (not as_codes and _holds_amounts(column)):
         variable = Variable(name, read_numbers(column, "" if as_amounts else f", or pass --categorical={name}"))
+        missing.refuse_others(variable.values, name)
     else:
+        if column.dtype.kind in "iuf" and not as_codes:
+            missing.refuse_others(read_numbers(column), name)
         variable = Variable(name, *read_categories(column))
         count = len(variable.levels or ())
         if count > MAX_LEVELS:
@@ -77,22 +137,24 @@ def read_variable(table: pd.DataFrame, name: str, options: ColumnOptions) -> Var
     return variable
 
 
-def read_as_trained(table: pd.DataFrame, name: str, levels: tuple[str, ...] | None) -> tuple[Variable, list[str]]:
+def read_as_trained(
+    table: pd.DataFrame, name: str, levels: tuple[str, ...] | None, codes: Sequence[str] = ()
+) -> tuple[Variable, list[str]]:
     """A confounder of new rows, coded as it was in training. A category that training never saw counts as missing."""
-    column = table[find_column(table, name, "confounder")]
+    column = _column(table, name, Missing.of(codes), "confounder")
     notes = []
     if levels is None:
         values = read_numbers(column)
         missing = np.isnan(values)
     else:
-        codes, found = read_categories(column)
-        missing = np.isnan(codes)
+        indices, found = read_categories(column)
+        missing = np.isnan(indices)
         # A spreadsheet may have turned the site 01 into 1 since training.
         by_number = {parse_number(level): index for index, level in enumerate(levels) if level[0].isdigit()}
         by_number.pop(None, None)
         by_name = {fold(level): index for index, level in enumerate(levels)}
         lookup = [by_name.get(fold(level), by_number.get(parse_number(level), np.nan)) for level in found]
-        values = np.array([*lookup, np.nan])[np.where(missing, -1, codes).astype(int)]
+        values = np.array([*lookup, np.nan])[np.where(missing, -1, indices).astype(int)]
         if unseen := [level for level, index in zip(found, lookup, strict=True) if np.isnan(index)]:
             rows = name_rows(np.flatnonzero(np.isnan(values) & ~missing))
             notes.append(Caution(f"training never saw {name_some(unseen)} in {name!r} ({rows}). It counts as missing."))
@@ -130,7 +192,7 @@ def read_categories(column: pd.Series) -> tuple[np.ndarray, tuple[str, ...]]:
 
 def describe(table: pd.DataFrame, variable: Variable, role: str) -> list[str]:
     """How a column was read, and what is odd about it."""
-    name, column = variable.name, table[find_column(table, variable.name)]
+    name, column = variable.name, _column(table, variable.name, Missing.of(()))
     missing = np.isnan(variable.values)
     present = variable.values[~missing]
     if variable.levels is None:
@@ -142,7 +204,7 @@ def describe(table: pd.DataFrame, variable: Variable, role: str) -> list[str]:
         notes = [f"{role} {name!r} is read as {count}: {name_some(variable.levels)}."]
         if column.dtype.kind in "iuf" and len(variable.levels) > 2:
             notes[0] += f" If these are amounts, pass --continuous={name}."
-        notes += _spelling_notes(column, name, variable.levels)
+        notes += _spelling_notes(column[~missing], name, variable.levels)
         if len(lonely := np.flatnonzero(np.bincount(present.astype(int)) == 1)):
             notes.append(Caution(f"{name!r} has only one row of {name_some(variable.levels[i] for i in lonely)}."))
     if missing.any():
@@ -153,9 +215,18 @@ def describe(table: pd.DataFrame, variable: Variable, role: str) -> list[str]:
     return notes
 
 
+def _column(table: pd.DataFrame, name: str, missing: Missing, flag: str = "") -> pd.Series:
+    """A column without its missing codes. An intersection's cells read as f:Guys, and are missing where a part is."""
+    parts = [missing.blank(table[part]) for part in columns_of(table, name, flag)]
+    if len(parts) == 1:
+        return parts[0]
+    words = [pd.Series(codes).map(dict(enumerate(levels))).astype(str) for codes, levels in map(read_categories, parts)]
+    return words[0].str.cat(words[1:], sep=":").astype("category").rename(name)
+
+
 def _read_groups(table: pd.DataFrame, name: str | None) -> tuple[np.ndarray, list[str]]:
     if name is None:
-        return np.arange(len(table)), ["No --group was given, so rows are taken to be independent."]
+        return np.arange(len(table)), ["With no --group column, rows are taken to be independent."]
     column = table[find_column(table, name, "--group")]
     values, levels = read_categories(column)
     if len(missing := np.flatnonzero(np.isnan(values))):

@@ -27,7 +27,7 @@ class Variable:
 class InputSpec:
     """What one example is, and how to read more like it. Saved with the model as JSON."""
 
-    source: Literal["array", "features", "image", "nifti", "wfdb"]
+    source: Literal["array", "features", "image", "nifti", "wfdb", "windows"]
     shape: tuple[int, ...]  # (features,) or (spatial axes…, channels)
     dtype: str
     channels: tuple[str, ...] = ()  # Names along the last axis: feature columns or leads.
@@ -36,6 +36,9 @@ class InputSpec:
     column: str | None = None  # The column that held the paths of the files.
     voxel_size: tuple[float, ...] = ()  # Millimetres, for NIfTI volumes.
     beats: int = 5  # How many are cut from each WFDB record.
+    white: int | None = None  # The value of white in pictures whose files state their depth, as DICOM does.
+    orientation: str = "LAS"  # Of a volume whose header names no axes; "header" if all must, "stored" if none may.
+    annotator: str | None = None  # The suffix of the WFDB annotation files that place the beats.
 
     def __post_init__(self) -> None:
         for name in ("shape", "channels", "voxel_size"):  # JSON gives them back as lists.

@@ -9,7 +9,15 @@ import numpy as np
 import pandas as pd
 
 from cibp_jax.config.data import DataOptions
-from cibp_jax.data.columns import describe, read_as_trained, read_roles, read_variable
+from cibp_jax.data.columns import (
+    columns_of,
+    describe,
+    group_column,
+    read_as_trained,
+    read_roles,
+    read_variable,
+    role_flags,
+)
 from cibp_jax.data.dataset import Dataset, InputSpec, Variable
 from cibp_jax.data.inputs import read_new_inputs, read_training_inputs
 from cibp_jax.data.naming import name_some
@@ -45,11 +53,13 @@ def load_dataset(options: DataOptions, cache_dir: Path | None = None) -> Dataset
 
     # The columns come first: their mistakes show at once, and decoding may take minutes.
     table = read_table(options.table)
-    role_flags = _role_flags(table, options)
+    flags = _role_flags(table, options)
     roles = read_roles(table, options)
     known = tuple(read_variable(table, name, options) for name in options.known)
-    split = None if options.split is None else read_split(table, options.split, roles.groups, options.group)
-    inputs, spec, source_rows, input_notes = read_training_inputs(table, options, role_flags, cache_dir)
+    split = (
+        None if options.split is None else read_split(table, options.split, roles.groups, group_column(table, options))
+    )
+    inputs, spec, source_rows, input_notes = read_training_inputs(table, options, flags, cache_dir)
 
     notes = [*input_notes, *roles.notes]
     for variable in known:
@@ -110,14 +120,9 @@ def fingerprint(dataset: Dataset) -> dict[str, str]:
 
 def _role_flags(table: pd.DataFrame, options: DataOptions) -> dict[str, str]:
     """The flag that names each column. Of two flags the later wins."""
-    named = {
-        "--known": options.known,
-        "--confounders": options.confounders,
-        "--group": (options.group,),
-        "--split": (options.split,),
-        "--label": (options.label,),
-    }
-    return {find_column(table, name, flag): flag for flag, names in named.items() for name in names if name is not None}
+    known = {column: "--known" for name in options.known for column in columns_of(table, name, "--known")}
+    split = {find_column(table, options.split, "--split"): "--split"} if options.split else {}
+    return known | split | role_flags(table, options)
 
 
 def _hash_variables(variables: list[Variable]) -> str:

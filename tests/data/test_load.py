@@ -27,7 +27,7 @@ def table():
 
 
 def load(table, inputs, **options):
-    return load_dataset(DataOptions(table=table, inputs=inputs, label="y", **options))
+    return load_dataset(DataOptions(table=table, inputs=inputs, label="y", **{"group": "none"} | options))
 
 
 @pytest.mark.parametrize(

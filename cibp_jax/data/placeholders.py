@@ -1,0 +1,156 @@
+"""Codes that stand for a missing value: blanking those that `--missing` names, and refusing those that it does not."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from cibp_jax.data.cells import fold, parse_number, spell
+from cibp_jax.data.naming import name_rows
+from cibp_jax.errors import UserError
+
+_LONG_CODE = re.compile(r"(9{2,}[5-9]|8{3,}|7{3,})(\.9+)?|99\.9+|-(9+[5-9]|8{2,}|7{2,}|6{3,}|10{3,})(\.9+)?|-9\.9+")
+_SHORT_CODE = re.compile(r"-[1-9]|9[789]|88|77")
+_ROUND = re.compile(r"-?[1-9]\d?0+")
+_TYPE_LIMITS = (-(2**15), -(2**31), 2**31 - 1, 2**31)
+_AGE = re.compile(r"(?!.*(day|week|month|hour))(.*[\W_])?age([\W_].*)?")
+_OLDEST = 125
+_MOST_CODES = 5  # At each end of a column.
+_MANY_VALUES = 15
+_BLOCK_VALUES = 2**24
+
+
+class Missing(NamedTuple):
+    """`--missing`, parsed."""
+
+    codes: tuple[tuple[str | None, str], ...]  # The column, or None for all, and the code.
+    rest_is_real: bool
+
+    @classmethod
+    def of(cls, items: Sequence[str]) -> Missing:
+        parts = [fold(item).rpartition("=") for item in items if fold(item) != "none"]
+        return cls(tuple((name.strip() or None, code.strip()) for name, _, code in parts), len(parts) < len(items))
+
+    def words(self, column: str) -> list[str]:
+        return [code for name, code in self.codes if name in (None, fold(column))]
+
+    def numbers(self, column: str) -> list[float]:
+        return [number for code in self.words(column) if (number := parse_number(code)) is not None]
+
+    def blank(self, column: pd.Series) -> pd.Series:
+        """The column with its codes made missing, and as numbers if only the codes kept it from being so."""
+        name = str(column.name)
+        if not (words := self.words(name)) or column.dtype.kind == "b":
+            return column
+        numbers = self.numbers(name)
+        if column.dtype.kind in "iuf":
+            coded = np.isin(column.to_numpy(np.float32, na_value=np.nan), np.array(numbers, np.float32))
+            return column.astype(float).mask(coded) if coded.any() else column
+        cells = column.dropna().unique()
+        codes = [cell for cell in cells if fold(spell(cell)) in words or parse_number(spell(cell)) in numbers]
+        return column.mask(column.isin(codes))
+
+    def refuse_others(self, values: np.ndarray, name: str, usual: tuple[float, float] | None = None) -> None:
+        """Raises if `values` hold what looks like a code. `usual` is their range in training, for new rows."""
+        if self.rest_is_real or not (codes := find_placeholders(values, name, usual)):
+            return
+        spelled = ",".join(_spell(code) for code in codes)
+        rows = name_rows(np.flatnonzero(np.isin(values, codes)))
+        raise UserError(
+            f"{name!r} is {spelled} in {rows}, far from its other values, like a code for a missing value. "
+            f"If it is one, add it to --missing, as in --missing={spelled}. If all are real, pass --missing=none."
+        )
+
+    def in_features(self, features: np.ndarray, names: Sequence[str], usual: np.ndarray | None = None) -> np.ndarray:
+        """(rows, features) with NaN for each named code. Refuses other codes. `usual` is (features, 2)."""
+        names = names or [f"--inputs column {index + 1}" for index in range(features.shape[1])]
+        given, step = features, max(1, _BLOCK_VALUES // len(features))
+        for start in range(0, len(names), step):
+            block = np.asarray(given[:, start : start + step], np.float32)
+            for index, values in enumerate(block.T.copy(), start):
+                if self.codes and (coded := np.isin(values, np.array(self.numbers(names[index]), np.float32))).any():
+                    features = features.astype(np.float32) if features is given else features
+                    features[coded, index] = values[coded] = np.nan
+                if given.dtype.itemsize > 1:  # Bytes are pixels, in which no value is special.
+                    self.refuse_others(values, names[index], None if usual is None else tuple(usual[index]))
+        return features
+
+
+def find_placeholders(values: np.ndarray, name: str = "", usual: tuple[float, float] | None = None) -> list[float]:
+    """The values that both look like a code and lie apart from the rest.
+
+    Zeros, a pile at the end of the range and far values that are spelled like measurements are all real.
+
+    >>> ages = np.arange(20.0, 90)
+    >>> find_placeholders(np.append(ages, [-9999, 412.7])), find_placeholders(np.append(ages, [90] * 30))
+    ([-9999.0], [])
+    """
+    distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
+    if usual is None:
+        if len(distinct) < 3:
+            return []
+        first, last = _bulk(distinct)
+        low, high = float(distinct[first]), float(distinct[last])
+        continuous = last - first >= _MANY_VALUES
+    else:
+        (low, high), continuous = usual, True
+    width, found = high - low, []
+    outside = np.flatnonzero((distinct < low) | (distinct > high))
+    for index in outside if width > 0 else ():
+        value, count = float(distinct[index]), counts[index]
+        text, gap = _spell(value), max(low - value, value - high) / width
+        alone_below_zero = value < 0 <= low and all(map(_is_code, distinct[distinct < 0][: _MOST_CODES + 1]))
+        if _LONG_CODE.fullmatch(text) or value in _TYPE_LIMITS or abs(value) >= 1e20 * max(1, abs(low), abs(high)):
+            # One 999 may be the tail of a skewed count.
+            is_code = alone_below_zero or gap > (1 if count > 1 or value < 0 or not _is_skewed(values, width) else 10)
+        elif _AGE.fullmatch(fold(name)) and 1 < high <= _OLDEST and low >= -width and value % 1 == 0:
+            is_code = (value > _OLDEST and gap > 0.25) or (value < 0 and continuous)
+        elif _SHORT_CODE.fullmatch(text):
+            apart = (continuous and alone_below_zero and gap > 0.25) or gap > 3
+            is_code = count > 2 and apart and not _is_skewed(values, width)
+        else:
+            is_code = bool(_ROUND.fullmatch(text)) and continuous and count > 2 and gap > 2
+        if is_code:
+            found.append(value)
+    return found
+
+
+def _bulk(distinct: np.ndarray) -> tuple[int, int]:
+    """The first and last of the sorted values that are not cut off from the middle by a wide gap."""
+    trim = min(_MOST_CODES, (len(distinct) - 2) // 2)
+    first, last = trim, len(distinct) - 1 - trim
+    if len(distinct) < _MANY_VALUES:  # Too few to trim blindly.
+        plain = [index for index, value in enumerate(distinct) if not _is_code(value)]
+        return (plain[0], plain[-1]) if plain else (0, len(distinct) - 1)
+    values = distinct.astype(np.float64)
+    while True:
+        width = values[last] - values[first]
+        if first > 0 and _joins(values[first - 1], values[first], width):
+            first -= 1
+        elif last + 1 < len(values) and _joins(values[last + 1], values[last], width):
+            last += 1
+        else:
+            return first, last
+
+
+def _joins(value: float, edge: float, width: float) -> bool:
+    if value < 0 <= edge and _is_code(value):
+        return False
+    return abs(value - edge) <= width * (0.25 if value % 1 == 0 else 1)
+
+
+def _is_code(value: float) -> bool:
+    text = _spell(value)
+    return bool(_LONG_CODE.fullmatch(text) or _SHORT_CODE.fullmatch(text)) or value in _TYPE_LIMITS
+
+
+def _is_skewed(values: np.ndarray, width: float) -> bool:
+    lower, upper = np.nanquantile(values, [0.25, 0.75])
+    return len(values) > _MANY_VALUES and width > 8 * (upper - lower)
+
+
+def _spell(value: float) -> str:
+    """Seven digits, so that 999.9 is itself in float32."""
+    return spell(value) if value % 1 == 0 and abs(value) < 1e15 else f"{value:.7g}"
