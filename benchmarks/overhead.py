@@ -25,7 +25,7 @@ def timed_job(keywords, began, first_step_only):
 
     from cibp_jax.api import results
     from cibp_jax.cli import main
-    from cibp_jax.engine import checkpoint, monitor, wave
+    from cibp_jax.engine import checkpoint, monitor, run_group
 
     spent = collections.Counter()
 
@@ -47,9 +47,13 @@ def timed_job(keywords, began, first_step_only):
                 sys.exit(print(json.dumps(spent)))
 
     jax.monitoring.register_event_duration_secs_listener(on_event)
-    clock(wave.RunGroup, "validate", "validation")
+    clock(run_group.RunGroup, "validate", "validation")
     clock(monitor.Monitor, "validated", "logs")
-    for owner, name in ((wave.RunGroup, "snapshot"), (wave.RunGroup, "finish"), (checkpoint.Checkpoints, "save")):
+    for owner, name in (
+        (run_group.RunGroup, "snapshot"),
+        (run_group.RunGroup, "finish"),
+        (checkpoint.Checkpoints, "save"),
+    ):
         clock(owner, name, "checkpoints")
     clock(results, "write_results", "report")
     sys.argv[1:] = ["train", *(f"--{name}={value}" for name, value in keywords.items() if value is not None)]

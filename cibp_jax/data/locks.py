@@ -1,6 +1,8 @@
 """Locks between processes, on any file system."""
 
+import contextlib
 import errno
+from collections.abc import Iterator
 from pathlib import Path
 
 import filelock
@@ -9,8 +11,9 @@ MARKER = ".held"
 _NO_FLOCK = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
 
 
-def acquire(path: Path, seconds: float = -1) -> filelock.BaseFileLock:
-    """Takes the lock `path`, or raises `filelock.Timeout` after `seconds`. The caller releases it.
+@contextlib.contextmanager
+def locked(path: Path, seconds: float = -1) -> Iterator[None]:
+    """Holds the lock `path`, or raises `filelock.Timeout` after waiting `seconds`. By default it waits for ever.
 
     `flock` ends with its process. Where the disk has none, as on some Lustre and NFS mounts, the lock is a file whose
     name ends in `MARKER`. If its holder is killed, only a process on the same machine can tell and take it over.
@@ -25,4 +28,7 @@ def acquire(path: Path, seconds: float = -1) -> filelock.BaseFileLock:
         path.touch()  # So that the folder lists the lock under one name on every disk.
         lock = filelock.SoftFileLock(path.with_name(path.name + MARKER))
         lock.acquire(seconds)
-    return lock
+    try:
+        yield
+    finally:
+        lock.release()

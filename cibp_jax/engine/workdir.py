@@ -12,7 +12,7 @@ import filelock
 import msgspec
 
 from cibp_jax.data.atomic import replacing
-from cibp_jax.data.locks import MARKER, acquire
+from cibp_jax.data.locks import MARKER, locked
 from cibp_jax.engine.checkpoint import Checkpoints, names_in
 from cibp_jax.errors import UserError
 
@@ -142,17 +142,15 @@ class Workdir:
 
     @contextlib.contextmanager
     def _locked(self, name: str, seconds: float = 0) -> Iterator[None]:
-        try:
-            lock = acquire(self.path / "locks" / name, seconds)
-        except filelock.Timeout as timeout:
-            message = f"Another job is using --workdir={self.path}. Wait for it to end, or choose another folder."
-            if timeout.lock_file.endswith(MARKER):
-                message += f" This disk has no flock, so if that job was killed, delete {timeout.lock_file}."
-            raise UserError(message) from None
-        try:
+        with contextlib.ExitStack() as stack:
+            try:
+                stack.enter_context(locked(self.path / "locks" / name, seconds))
+            except filelock.Timeout as timeout:
+                message = f"Another job is using --workdir={self.path}. Wait for it to end, or choose another folder."
+                if timeout.lock_file.endswith(MARKER):
+                    message += f" This disk has no flock, so if that job was killed, delete {timeout.lock_file}."
+                raise UserError(message) from None
             yield
-        finally:
-            lock.release()
 
 
 def write_json(path: Path, value: Any) -> None:

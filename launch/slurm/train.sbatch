@@ -4,7 +4,8 @@
 #   sbatch --nodes=2 --ntasks-per-node=4 --gpus-per-node=4 --time=4:00:00 launch/slurm/train.sbatch \
 #     --flagfile=launch/flags/colored_mnist.flags --workdir=/shared/runs/digits
 #
-# Submit it with the environment active. It saves and requeues itself two minutes before its time runs out.
+# Submit it with .venv active. The nodes must see it and its Python 3.14, so both belong on a shared disk.
+# The job saves and requeues itself two minutes before its time runs out.
 #SBATCH --job-name=cibp
 #SBATCH --requeue
 #SBATCH --open-mode=append

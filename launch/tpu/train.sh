@@ -3,8 +3,8 @@
 #
 #   launch/tpu/train.sh TPU_NAME ZONE --flagfile=launch/flags/colored_mnist.flags --workdir=/mnt/shared/digits
 #
-# The TPU must exist, with Python 3.11 or later. On several hosts, the workdir and the data must be on a disk that all of
-# them mount, such as Filestore. After a pre-emption, the same command resumes.
+# The TPU must exist. Its hosts fetch Python 3.14 if they lack it. On several hosts, the workdir and the data must be on a
+# disk that all of them mount, such as Filestore. After a pre-emption, the same command resumes.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 

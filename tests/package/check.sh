@@ -1,13 +1,18 @@
 #!/usr/bin/env bash
-# Installs the last commit into clean environments outside the checkout, and trains there. It needs uv and a package index.
+# Installs the last commit into clean environments outside the checkout, and trains there. It needs a package index.
 #
-#   tests/package/check.sh [SOURCE:PYTHON ...]
+#   tests/package/check.sh [SOURCE ...]
 #
 # SOURCE is wheel, sdist, git, or lowest: the wheel and its extras, with each direct dependency at its lower bound.
-# PYTHON is a version or a path. Each environment also predicts from the workdirs that the earlier ones trained.
+# Each environment also predicts from the workdirs that the earlier ones trained. If $CIBP_DATA_DIR has mnist, each trains
+# cIBP-VAE on full coloured MNIST too.
 set -euo pipefail
 repository="$(cd "$(dirname "$0")/../.." && pwd)"
-[ $# -gt 0 ] || set -- {wheel,sdist,git}:{3.11,3.12} lowest:3.11
+[ $# -gt 0 ] || set -- wheel sdist git lowest
+cd "$repository"
+. launch/setup.sh
+uv="$(find_uv)"
+version="$(cat .python-version)"
 if [ -z "${SCRATCH:-}" ]; then # Set SCRATCH to a folder to keep the environments.
   SCRATCH="$(mktemp -d)"
   trap 'rm -rf "$SCRATCH"' EXIT
@@ -31,32 +36,34 @@ cleanly() {
 
 rm -rf source dist
 git clone --quiet "$repository" source
-uv build --quiet --out-dir dist source # The wheel is built from the sdist.
+with_certificates "$uv" build --quiet --python "$version" --out-dir dist source # The wheel is built from the sdist.
 wheel="$(echo dist/*.whl)"
 
-for target in "$@"; do
-  case "${target%%:*}" in
+for name in "$@"; do
+  case "$name" in
     wheel) install=("$wheel") ;;
     sdist) install=(dist/*.tar.gz) ;;
     git) install=("cibp_jax @ git+file://$PWD/source") ;;
     lowest) install=(--resolution=lowest-direct --requirements=source/setup.cfg --extra=formats --extra=neuro "$wheel") ;;
-    *) echo "Unknown source in $target. Choose wheel, sdist, git or lowest." >&2 && exit 2 ;;
+    *) echo "Unknown source $name. Choose wheel, sdist, git or lowest." >&2 && exit 2 ;;
   esac
-  name="${target%%:*}-$(basename "${target#*:}")"
-  rm -rf "$name" "runs/$name"
-  uv venv --quiet --python "${target#*:}" "$name"
-  uv pip install --quiet --python "$name" "${install[@]}"
+  rm -rf "$name" "runs/$name" "$CIBP_CACHE_DIR"
+  with_certificates "$uv" venv --quiet --python "$version" "$name"
+  with_certificates "$uv" pip install --quiet --python "$name" "${install[@]}"
 
   cleanly "$name/bin/cibp" train --dataset=colored_digits --steps=20 --workdir="runs/$name"
   [ -s "runs/$name/report.html" ] || fail "no report"
   cleanly "$name/bin/cibp" train --dataset=blobs --method=cfnet,deconfound --lam=1 --steps=5 --noreport \
     --data_option={train,val,test}_rows=64 --workdir="$name/removal"
+  if [ -d "${CIBP_DATA_DIR:-/nonexistent}/mnist" ]; then
+    cleanly "$name/bin/cibp" train --dataset=colored_mnist --method=cibp_vae --steps=20 --noreport --workdir="$name/mnist"
+  fi
   "$name/bin/python" -c 'import numpy; numpy.save("new.npy", numpy.arange(576).astype("uint8").reshape(3, 8, 8, 3))'
   for workdir in runs/*; do
     cleanly "$name/bin/cibp" predict --workdir="$workdir" --inputs=new.npy --output=new.csv
   done
 
-  if [ "${target%%:*}" != lowest ]; then
+  if [ "$name" != lowest ]; then
     "$name/bin/python" -c 'import zipfile; zipfile.ZipFile("book.xlsx", "w").writestr("xl/workbook.xml", "")'
     "$name/bin/cibp" audit --table=book.xlsx --confounders=age --workdir=audit >output.txt 2>&1 || true
     grep -q 'pip install' output.txt || fail "a missing extra does not name its command"
