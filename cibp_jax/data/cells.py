@@ -9,6 +9,7 @@ import pandas as pd
 # Among words, only these are missing: "None" and "unknown" may well be categories.
 MISSING_WORDS = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "<na>", "\\n"})
 MISSING_NUMBERS = MISSING_WORDS | {"none", "unknown", "missing", "n.a.", ".", "-", "--", "–", "—", "?"}
+UNCALCULATED = "#UNCALCULATED!"  # Stands for a spreadsheet formula whose value the file does not hold.
 
 _SPACE = "['’ \u00a0\u202f]"
 _NUMBER = {
@@ -23,6 +24,11 @@ _TO_PLAIN = {
 }
 # Leading zeros, and more digits than a float holds, would be lost in a number.
 _CODE = re.compile(r"0\d+|\d{16,}")
+_DAY_AND_MONTH = ("%d %m", "%m %d", "%d %b", "%b %d", "%d %B", "%B %d")
+_NUMBERED_CODE = re.compile(r"\d+\.[1-9]\d{0,2}")
+_DATE = re.compile(r"(.*?\d)(?:[T, ]+(\d\d?:\d\d.*))?")
+_DATE_ORDERS = ("%Y %m %d", "%Y %b %d", *(f"{start} {year}" for year in ("%Y", "%y") for start in _DAY_AND_MONTH))
+_LAST_SHORT_YEAR = 2039  # A year such as 45 may be a birth in 1945.
 _INVISIBLE = dict.fromkeys(map(ord, "\0\u200b\ufeff"))
 
 
@@ -53,6 +59,28 @@ def is_ambiguous(text: str) -> bool:
     return point is not None and comma is not None and not np.isnan(point) and point != comma
 
 
+def parse_dates(words: list[str]) -> pd.DatetimeIndex | None:
+    """The dates of a column, NaT where a cell is none, or None if day and month could be either way round.
+
+    >>> parse_dates(["01/02/2024", "25/02/2024"]).month.tolist()
+    [2, 2]
+    >>> parse_dates(["01/02/2024", "03/02/2024"]) is None
+    True
+    """
+    standard = pd.to_datetime(words, format="ISO8601", utc=True, errors="coerce")
+    parts = pd.Series(words, dtype=object).str.extract(f"^{_DATE.pattern}$")
+    days = parts[0].str.replace(r"[-/., ]+", " ", regex=True).where(standard.isna())
+    readings = {order: pd.to_datetime(days, format=order, utc=True, errors="coerce") for order in _DATE_ORDERS}
+    most = max(reading.count() for reading in readings.values())
+    if not most:
+        return standard
+    (order, dates), *others = ((order, reading) for order, reading in readings.items() if reading.count() == most)
+    if not all(dates.equals(other) for _, other in others) or ("%y" in order and dates.max().year > _LAST_SHORT_YEAR):
+        return None
+    times = pd.to_datetime("1970-01-01 " + parts[1].fillna("0:00"), format="mixed", utc=True, errors="coerce")
+    return pd.DatetimeIndex((dates + (times - pd.Timestamp(0, tz="UTC"))).fillna(pd.Series(standard)))
+
+
 def settle_types(table: pd.DataFrame, likely_mark: str | None = ".") -> pd.DataFrame:
     """Trims text, and turns each column of text into numbers if that loses nothing.
 
@@ -61,13 +89,19 @@ def settle_types(table: pd.DataFrame, likely_mark: str | None = ".") -> pd.DataF
     """
     texts = {name: _distinct(column) for name, column in table.items() if _holds_text(column)}
     readings = {name: _readings(words) for name, (_, words) in texts.items()}
-    proven = {mark for reading in readings.values() if len(reading) == 1 for mark in reading}
-    if any(column.dtype.kind == "f" and (column % 1 > 0).any() for _, column in table.items()):
+    proven = {
+        mark
+        for name, reading in readings.items()
+        for mark in reading
+        # One or two cells such as 1,2 may be lists.
+        if len(reading) == 1 and (mark == "." or not likely_mark or sum("," in word for word in texts[name][1]) > 2)
+    }
+    if any(_holds_fractions(column) for _, column in table.items()):
         proven.add(".")
     columns = dict(table.items())
     for name, (codes, words) in texts.items():
         numbers = _choose(readings[name], words, proven, likely_mark)
-        if numbers is None:
+        if numbers is None or _are_numbered_codes(words, numbers):
             values = np.array([word or None for word in words] + [None], dtype=object)[codes]
         else:
             values = np.append(numbers, np.nan)[codes]
@@ -75,6 +109,19 @@ def settle_types(table: pd.DataFrame, likely_mark: str | None = ".") -> pd.DataF
                 values = values.astype(np.int64)
         columns[name] = pd.Series(values, index=table.index)
     return pd.DataFrame(columns, index=table.index)
+
+
+def _are_numbered_codes(words: list[str], numbers: list[float]) -> bool:
+    """Whether the column counts 1.1, 1.2, … 1.10, so that two of its codes are one number."""
+    codes = {word: number for word, number in zip(words, numbers, strict=True) if not np.isnan(number)}
+    return len(set(codes.values())) < len(codes) and all(map(_NUMBERED_CODE.fullmatch, codes))
+
+
+def _holds_fractions(column: pd.Series) -> bool:
+    """Whether any cell is stored as a number with a fraction, which `spell` writes with a point."""
+    if column.dtype == object:
+        return any(isinstance(cell, float) and cell % 1 > 0 for cell in column)
+    return column.dtype.kind == "f" and bool((column % 1 > 0).any())
 
 
 def _holds_text(column: pd.Series) -> bool:

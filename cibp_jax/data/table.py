@@ -8,22 +8,23 @@ import numpy as np
 import pandas as pd
 
 from cibp_jax.data.atomic import replacing
-from cibp_jax.data.cells import fold, parse_number, settle_types
+from cibp_jax.data.cells import UNCALCULATED, fold, parse_number, settle_types
 from cibp_jax.data.naming import name_rows, name_some
-from cibp_jax.data.readers.delimited import read_delimited
-from cibp_jax.data.readers.workbook import read_workbook
+from cibp_jax.data.readers.delimited import OPENERS, read_delimited
+from cibp_jax.data.readers.layout import Sheet, check_unpacked_size
+from cibp_jax.data.readers.workbook import is_workbook, read_workbook
 from cibp_jax.errors import UserError, import_extra, unknown_name
 
 type TableSource = str | os.PathLike[str] | pd.DataFrame
 
-MAX_TABLE_BYTES = 2**30
-MAX_WORKBOOK_BYTES = 100 * 2**20
-_OTHER_FORMATS = {".xls", ".xlsb", ".ods", ".numbers", ".json", ".pkl", ".pickle", ".npy", ".npz", ".sav", ".dta"}
+_TEXT_SUFFIXES = tuple(text + packed for text in (".csv", ".tsv", ".txt", ".tab") for packed in ("", *OPENERS))
+_PARQUET_SUFFIXES = (".parquet", ".pq")
+_OTHER_FORMATS = {".zip", ".xlsb", ".ods", ".numbers", ".json", ".pkl", ".pickle", ".npy", ".npz", ".sav", ".dta"}
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 def read_table(source: TableSource) -> pd.DataFrame:
-    """A CSV, TSV, xlsx or Parquet file, or a DataFrame, with its rows numbered from 0.
+    """A text, Excel or Parquet file, or a DataFrame, with its rows numbered from 0.
 
     A column becomes numbers only if that loses nothing, so IDs keep their leading zeros. `attrs["notes"]` says what
     was skipped.
@@ -36,17 +37,14 @@ def read_table(source: TableSource) -> pd.DataFrame:
         path, sheet = _locate(source)
         where = str(path)
         try:
-            table, likely_mark, notes = _from_file(path, sheet)
+            table, notes, likely_mark = _from_file(path, sheet)
         except OSError as error:
             raise UserError(f"Cannot read {path}: {error.strerror or error}.") from error
     else:
         raise UserError(f"--table must be a file or a DataFrame, not {type(source).__name__}.")
-    if table.columns.has_duplicates:
-        twice = table.columns[table.columns.duplicated()].unique()
-        raise UserError(f"{where} has more than one column named {name_some(twice)}. Rename or delete the extra ones.")
     if len(table) == 0:
         raise UserError(f"{where} has no rows.")
-    table = table.reset_index(drop=True)
+    table = _number_repeats(table.reset_index(drop=True))
     _refuse_repeated_header(table, where)
     table = settle_types(table, likely_mark)
     table.attrs = {"notes": notes}
@@ -55,8 +53,8 @@ def read_table(source: TableSource) -> pd.DataFrame:
 
 def is_table_file(source: object) -> bool:
     """Whether a flag that may also name columns names a table."""
-    suffixes = (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".xlsx", ".parquet")
-    return isinstance(source, str | os.PathLike) and os.fspath(source).lower().endswith(suffixes)
+    suffixes = (*_TEXT_SUFFIXES, *_PARQUET_SUFFIXES, ".xlsx", ".xlsm", ".xls")
+    return isinstance(source, str | os.PathLike) and _locate(source)[0].name.lower().endswith(suffixes)
 
 
 def folder_of(source: TableSource | None) -> Path:
@@ -65,14 +63,23 @@ def folder_of(source: TableSource | None) -> Path:
 
 
 def find_column(table: pd.DataFrame, name: str, flag: str = "") -> str:
-    """The table's own spelling of a column's name."""
-    if name in table.columns:
-        return name
-    matches = [column for column in table.columns if fold(column) == fold(name)]
+    """The table's own spelling of a column's name. A column that is in doubt is refused here, once it is used."""
+    matches = [name] if name in table.columns else [other for other in table.columns if fold(other) == fold(name)]
     if len(matches) > 1:
         raise UserError(f"The column {name!r} could be any of {name_some(matches)}. Spell it exactly.")
     if not matches:
+        if fold(f"{name} (2)") in map(fold, table.columns):
+            raise UserError(
+                f"The table has more than one column named {name!r}, and they differ. "
+                f"Rename them, or choose one as '{name} (1)' or '{name} (2)'."
+            )
         raise unknown_name(f"{flag} column".strip(), name, table.columns)
+    column = table[matches[0]]
+    if column.dtype.kind == "O" and len(rows := np.flatnonzero(column.isin([UNCALCULATED]))):
+        raise UserError(
+            f"The column {name!r} has a formula with no stored value in {name_rows(rows)}. "
+            "Open the workbook in a spreadsheet, recalculate it and save it."
+        )
     return matches[0]
 
 
@@ -97,9 +104,9 @@ def as_text(cell: object) -> object:
 
 def _locate(source: str | os.PathLike[str]) -> tuple[Path, str | None]:
     text, sheet = os.fspath(source), None
-    if match := re.fullmatch(r"(.*\.xls[xm]):(.+)", text, re.IGNORECASE):
+    if match := re.fullmatch(r"(.*\.xls[xm]?):(.+)", text, re.IGNORECASE):
         text, sheet = match.groups()
-    return Path(text).expanduser(), sheet
+    return Path(os.path.expanduser(text)), sheet
 
 
 def _from_frame(frame: pd.DataFrame) -> pd.DataFrame:
@@ -108,34 +115,46 @@ def _from_frame(frame: pd.DataFrame) -> pd.DataFrame:
     return frame.set_axis([str(name).strip() for name in frame.columns], axis="columns")
 
 
-def _from_file(path: Path, sheet: str | None) -> tuple[pd.DataFrame, str | None, tuple[str, ...]]:
-    """The cells, the decimal mark to assume if they prove none, and notes."""
+def _from_file(path: Path, sheet: str | None) -> Sheet:
     suffix = path.suffix.lower()
-    is_workbook = suffix in (".xlsx", ".xlsm")
     if suffix in _OTHER_FORMATS:
         raise UserError(f"Cannot read a {suffix} file as a table. Save {path} as CSV, TSV, xlsx or Parquet.")
-    if path.stat().st_size > (limit := MAX_WORKBOOK_BYTES if is_workbook else MAX_TABLE_BYTES):
-        raise UserError(f"{path} is over the limit of {limit >> 20:,} MiB. Move its features to a .npy for --inputs.")
-    if suffix in (".parquet", ".pq"):
-        pyarrow = import_extra("pyarrow", "parquet")
-        try:
-            return _from_frame(pd.read_parquet(path)), ".", ()
-        except pyarrow.ArrowException as error:
-            raise UserError(f"Cannot read {path} as Parquet: {error}") from error
-    notes: tuple[str, ...] = ()
-    separator = None
-    if is_workbook:
-        table, above, notes = read_workbook(path, sheet)
-    else:
-        table, separator, above = read_delimited(path)
-    if above:
-        notes += (f"Skipped {above} line(s) above the header of {path.name}.",)
+    check_unpacked_size(path, path.stat().st_size)
+    if suffix in _PARQUET_SUFFIXES:
+        return Sheet(_from_frame(_read_parquet(path)))
+    table, notes, likely_mark = read_workbook(path, sheet) if is_workbook(path) else read_delimited(path)
     blank = np.column_stack([_is_blank(column) for _, column in table.items()])
     empty_rows = blank.all(axis=1)
     if empty_rows.any():
         notes += (f"Skipped {empty_rows.sum():,} empty row(s) of {path.name}.",)
     spare_columns = blank.all(axis=0) & table.columns.str.startswith("Unnamed: ")
-    return table.loc[~empty_rows, ~spare_columns], None if separator == ";" else ".", notes
+    return Sheet(table.loc[~empty_rows, ~spare_columns], notes, likely_mark)
+
+
+def _read_parquet(path: Path) -> pd.DataFrame:
+    pyarrow = import_extra("pyarrow", "parquet")
+    size = 0
+    try:
+        # Only decoding tells the size, since a repeated value is stored once.
+        for batch in import_extra("pyarrow.dataset", "parquet").dataset(path).to_batches(batch_size=4096):
+            check_unpacked_size(path, size := size + batch.nbytes)
+        return pd.read_parquet(path)
+    except pyarrow.ArrowException as error:
+        raise UserError(f"Cannot read {path} as Parquet: {error}") from error
+
+
+def _number_repeats(table: pd.DataFrame) -> pd.DataFrame:
+    """Columns of one name become one if they are equal, and otherwise `name (1)`, `name (2)` and so on."""
+    if not table.columns.has_duplicates:
+        return table
+    columns = {}
+    for name in table.columns.unique():
+        first, *others = (column for _, column in table[[name]].items())
+        if all(map(first.equals, others)):
+            columns[name] = first
+        else:
+            columns |= {f"{name} ({number})": column for number, column in enumerate([first, *others], 1)}
+    return pd.DataFrame(columns)
 
 
 def _is_blank(column: pd.Series) -> np.ndarray:

@@ -1,4 +1,7 @@
 import gzip
+import re
+import zipfile
+from pathlib import Path
 
 import numpy as np
 import openpyxl
@@ -7,8 +10,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cibp_jax.data import table as table_module
+from cibp_jax.data.cells import parse_dates
 from cibp_jax.data.columns import read_numbers
+from cibp_jax.data.readers import layout
 from cibp_jax.data.table import find_column, read_table, write_csv
 from cibp_jax.errors import UserError
 
@@ -35,6 +39,9 @@ SAME_TABLE = {
     "separator hint": "sep=;\n" + SEMICOLONS,
     "trailing separators": CLEAN.replace("\n", ",\n"),
     "empty first column": "".join(f",{line}\n" for line in CLEAN.splitlines()),
+    "spaces alone": CLEAN.replace(",,", ",NA,").replace(",", "  "),
+    "commented header": "# Cohort B\n# " + CLEAN,
+    "a column twice": "".join(f"{line},{line.split(',')[1]}\n" for line in CLEAN.splitlines()),
     "missing as a word": CLEAN.replace(",,", ",N/A,"),
 }
 
@@ -103,9 +110,8 @@ def test_an_ambiguous_number_is_not_guessed(tmp_path, text):
         (b"a,b\n1,2\n3,4,5\n6,7\n", "Line 3 .* has 3 cells"),
         (b"a,b\n1,2,3\n4,5,6\n7,8,9\n", "Line 2 .* has 3 cells"),
         (b'a,b\n1,"2\n3,4\n', "quote left open"),
-        (b"a,a\n1,2\n", "more than one column named 'a'"),
         (b"a,b\n1,2\na,b\n3,4\n", "repeats its header in row 2"),
-        ("a,b\nZürich,1\n".encode("cp1252"), "not UTF-8"),
+        (b"a,b\n\x81\x8d,1\n", "not UTF-8"),
     ],
 )
 def test_broken_files_are_refused_with_the_cause(tmp_path, content, message):
@@ -124,7 +130,7 @@ def test_truncated_or_foreign_files_are_named(tmp_path, name):
 def test_missing_and_oversized_files_are_refused(tmp_path, monkeypatch):
     with pytest.raises(UserError, match=r"absent\.csv: No such file"):
         read_table(tmp_path / "absent.csv")
-    monkeypatch.setattr(table_module, "MAX_TABLE_BYTES", 10)
+    monkeypatch.setattr(layout, "MAX_TABLE_BYTES", 10)
     with pytest.raises(UserError, match="over the limit"):
         read_text(tmp_path, CLEAN)
 
@@ -160,3 +166,89 @@ def test_what_pandas_writes_is_read_back(tmp_path_factory, values, word, dialect
     path = tmp_path_factory.mktemp("table") / "t.csv"
     frame.to_csv(path, sep=dialect[0], decimal=dialect[1], index=False)
     pd.testing.assert_frame_equal(read_table(path), frame, check_dtype=False, rtol=1e-12, atol=1e-15)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "cp1252", "utf-16", "utf-16-le", "utf-16-be"])
+def test_text_is_decoded_however_short_or_odd(tmp_path, encoding):
+    for word in ("Zürich", "âgé", "é", "µm³", "Ñ", "€5", "°C", "O’Neil", "Šš", "ÄÖÜß", "±", "plain"):
+        for rows in ([word], [word] * 400, ["x"] * 3000 + [word] + ["x"] * 3011):
+            (tmp_path / "t.csv").write_bytes("".join(f"{cell},1\r\n" for cell in ["a", *rows]).encode(encoding))
+            assert read_table(tmp_path / "t.csv")["a"].tolist() == rows
+
+
+@pytest.mark.parametrize("separator", " \t,")
+def test_the_row_names_of_r_do_not_shift_the_columns(tmp_path, separator):
+    text = '"site" "age"\n"3" "Oslo" 41.5\n"9" "Rome" NA\n'.replace(" ", separator)
+    expected = pd.DataFrame({"Unnamed: 0": [3, 9], "site": ["Oslo", "Rome"], "age": [41.5, np.nan]})
+    pd.testing.assert_frame_equal(read_text(tmp_path, text), expected, check_dtype=False)
+
+
+@pytest.mark.parametrize("delimiter", " ,\t")
+@pytest.mark.parametrize("header", ["", "a", "a,b,c", "a b c", "made today\na,b,c"])
+def test_what_numpy_saves_keeps_every_row(tmp_path, delimiter, header):
+    values = np.array([[0, 0, 0], [1.5, -2, 3], [4, 5, 6.25]])[:, : 1 if header == "a" else 3]
+    np.savetxt(tmp_path / "t.txt", values, delimiter=delimiter, header=header)
+    table = read_table(tmp_path / "t.txt")
+    np.testing.assert_array_equal(table, values)
+    assert "".join(table.columns) == ("abc" if header else "012")[: values.shape[1]]
+
+
+def test_columns_of_one_name_are_refused_only_when_used(tmp_path):
+    table = read_text(tmp_path, "note,y,note\na,1,b\nc,2,d\n")
+    assert table[find_column(table, "note (2)")].tolist() == ["b", "d"]
+    with pytest.raises(UserError, match="more than one column named 'note'"):
+        find_column(table, "note")
+
+
+def test_codes_stay_apart_and_amounts_do_not(tmp_path):
+    table = read_text(tmp_path, "code,dose,y\n1.1,1.5,1\n1.10,1.50,1.0\n1.2,2.0,0\n")
+    assert table.to_dict("list") == {"code": ["1.1", "1.10", "1.2"], "dose": [1.5, 1.5, 2], "y": [1, 1, 0]}
+
+
+def test_the_decimal_comma_is_proven_by_numbers_and_not_by_a_list(tmp_path):
+    assert read_text(tmp_path, "a\tb\n1.200\t1,5\n1.350\t2,25\n990\t7,5\n")["a"].tolist() == [1200, 1350, 990]
+    assert read_text(tmp_path, "a\tb\n1.201\t1,2\nNA\t1,2\n")["a"][0] == 1.201
+    pd.DataFrame({"a": [1.201, "NA", 2.305], "b": ["1,2", "1,3", "2,3"]}).to_excel(tmp_path / "t.xlsx", index=False)
+    assert read_table(tmp_path / "t.xlsx")["a"][0] == 1.201
+
+
+@pytest.mark.parametrize("stored", [b"<v/>", b"<v>0</v>"])
+def test_a_formula_with_no_stored_value_is_named_when_used(tmp_path, stored):
+    pd.DataFrame({"y": [0, 1], "age": [30, "=2*20"]}).to_excel(tmp_path / "first.xlsx", index=False)
+    with zipfile.ZipFile(tmp_path / "first.xlsx") as first, zipfile.ZipFile(tmp_path / "t.xlsx", "w") as second:
+        for name in first.namelist():
+            second.writestr(name, re.sub(rb"(?<=</f>)(<v ?/>|<v></v>)", stored, first.read(name)))
+    table = read_table(tmp_path / "t.xlsx")
+    assert table[find_column(table, "y")].tolist() == [0, 1]
+    with pytest.raises(UserError, match="'age' has a formula with no stored value in row 2"):
+        find_column(table, "age")
+
+
+def test_an_xls_workbook_and_text_that_is_named_like_one(tmp_path):
+    table = read_table(Path(__file__).with_name("cohort.xls"))
+    assert_expected(table.drop(columns="seen"))
+    assert table["seen"][0].startswith("2021-03-14")
+    (tmp_path / "t.xls").write_text(SAME_TABLE["tabs"], encoding="utf-16")
+    assert_expected(read_table(tmp_path / "t.xls"))
+
+
+@pytest.mark.parametrize("name", ["t.xlsx", "t.parquet", "t.csv.gz", "t.csv.xz"])
+def test_the_size_limit_holds_after_unpacking(tmp_path, monkeypatch, name):
+    frame = pd.DataFrame({"text": [f"{'x' * 5000}{row}" for row in range(20)]})
+    {"xlsx": frame.to_excel, "parquet": frame.to_parquet}.get(name[2:], frame.to_csv)(tmp_path / name)
+    monkeypatch.setattr(layout, "MAX_TABLE_BYTES", 50_000)
+    assert (tmp_path / name).stat().st_size < 50_000
+    with pytest.raises(UserError, match="over the limit"):
+        read_table(tmp_path / name)
+
+
+@pytest.mark.parametrize("form", ["%d/%m/%Y", "%m/%d/%Y", "%d.%m.%y", "%d-%b-%y", "%B %d, %Y", "%m/%d/%Y %I:%M %p"])
+def test_dates_with_one_reading(form):
+    dates = pd.date_range("2021-03-01 13:30" if "%p" in form else "2021-03-01", periods=20, freq="9D", tz="UTC")
+    parsed = parse_dates([*dates.strftime(form), "NA"])
+    assert parsed[:-1].tolist() == dates.tolist() and parsed.isna()[-1]
+
+
+@pytest.mark.parametrize("words", [["01/02/2024", "03/04/2024"], ["25/02/45", "26/02/81"]])
+def test_dates_with_two_readings(words):
+    assert parse_dates(words) is None

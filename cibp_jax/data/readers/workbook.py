@@ -1,53 +1,147 @@
-"""Excel workbooks."""
+"""Excel workbooks: xlsx, and the older xls."""
 
+import contextlib
+import io
 import re
 import zipfile
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 
-from cibp_jax.data.cells import spell
-from cibp_jax.data.readers.layout import HEAD_ROWS, column_names, filled, header_position
+from cibp_jax.data.cells import UNCALCULATED, spell
+from cibp_jax.data.readers.layout import HEAD_ROWS, Sheet, check_unpacked_size, column_names, filled, find_header
 from cibp_jax.errors import UserError, import_extra, unknown_name
 
+MAX_WORKBOOK_BYTES = 100 * 2**20
+MAX_CELLS = 2**26
+_XLS_START = b"\xd0\xcf\x11\xe0"
 
-def read_workbook(path: Path, sheet_name: str | None) -> tuple[pd.DataFrame, int, tuple[str, ...]]:
-    """The cells of one sheet as text, the number of rows above its header, and a note if there were other sheets."""
-    openpyxl = import_extra("openpyxl", "excel")
+type Rows = list[list[Any]]  # A cell is text, or a float where it has a fraction.
+
+
+class _Book(NamedTuple):
+    visible: dict[str, bool]  # By the title of each sheet.
+    read: Callable[[str], Rows]
+
+
+def is_workbook(path: Path) -> bool:
+    """By its first bytes, since many programs name their text exports .xls."""
+    return path.suffix.lower() in (".xlsx", ".xlsm") or _start(path) in (_XLS_START, b"PK\3\4")
+
+
+def read_workbook(path: Path, sheet_name: str | None) -> Sheet:
+    """The named sheet, or else the first visible one that holds a table."""
+    if path.stat().st_size > MAX_WORKBOOK_BYTES:
+        raise UserError(f"{path} is over the limit of {MAX_WORKBOOK_BYTES >> 20} MiB. Save it as CSV or Parquet.")
     try:
-        book = openpyxl.load_workbook(path, read_only=True, data_only=True)
-    except (zipfile.BadZipFile, KeyError, ValueError, SyntaxError) as error:
-        raise UserError(f"Cannot read {path} as an xlsx workbook: {error}") from error
-    try:
-        sheets = {sheet.title: sheet for sheet in book.worksheets}
-        if sheet_name is not None and sheet_name not in sheets:
-            raise unknown_name("sheet", sheet_name, sheets)
-        visible = [title for title, sheet in sheets.items() if sheet.sheet_state == "visible"]
-        filled_sheets = {}
-        for title in [sheet_name] if sheet_name else visible:
-            sheets[title].reset_dimensions()  # Some writers state a wrong size.
-            rows = [[_shown(cell) for cell in row] for row in sheets[title].iter_rows()]
-            if sum(filled(row) > 1 for row in rows) > 1:  # A cover sheet has only lines of text.
-                filled_sheets = {title: rows}
-                break
-            if any(map(any, rows)):
-                filled_sheets[title] = rows
-    finally:
-        book.close()
-    if not filled_sheets:
+        with (_open_xls if _start(path) == _XLS_START else _open_xlsx)(path) as book:
+            if sheet_name is not None and sheet_name not in book.visible:
+                raise unknown_name("sheet", sheet_name, book.visible)
+            titles = [sheet_name] if sheet_name else [title for title, shown in book.visible.items() if shown]
+            title, rows = _first_table(titles, book, path)
+    except UserError:
+        raise
+    except Exception as error:  # The libraries raise all kinds of errors for a damaged file.
+        raise UserError(f"Cannot read {path} as an Excel workbook: {error}") from error
+    header, start, notes = find_header([list(map(spell, row)) for row in rows[:HEAD_ROWS]], path)
+    width = max(map(len, rows))
+    table = pd.DataFrame([row + [""] * (width - len(row)) for row in rows[start:]], columns=range(width), dtype=object)
+    table.columns = column_names(header + [""] * (width - len(header)))
+    if len(titles) > 1:
+        notes = (f"Read the sheet {title!r}. For another, pass --table={path.name}:SHEET.", *notes)
+    return Sheet(table, notes)
+
+
+def _start(path: Path) -> bytes:
+    with path.open("rb") as stream:
+        return stream.read(4)
+
+
+def _first_table(titles: list[str], book: _Book, path: Path) -> tuple[str, Rows]:
+    covers = []
+    for title in titles:
+        rows = book.read(title)
+        if sum(filled(list(map(str, row))) > 1 for row in rows) > 1:  # A cover sheet has only lines of text.
+            return title, rows
+        if any(map(any, rows)):
+            covers.append((title, rows))
+    if not covers:
         raise UserError(f"{path} is empty.")
-    title, rows = next(iter(filled_sheets.items()))
-    above = header_position(rows[:HEAD_ROWS])
-    cells = pd.DataFrame(rows[above:], dtype=object).fillna("")
-    table = cells.iloc[1:].set_axis(column_names(cells.iloc[0].tolist()), axis="columns")
-    chose = sheet_name is None and len(visible) > 1
-    return table, above, (f"Read the sheet {title!r}. For another, pass --table={path.name}:SHEET.",) if chose else ()
+    return covers[0]
 
 
-def _shown(cell: Any) -> str:
-    if cell.value is None:
+@contextlib.contextmanager
+def _open_xlsx(path: Path) -> Iterator[_Book]:
+    openpyxl = import_extra("openpyxl", "excel")
+    content = io.BytesIO(path.read_bytes())
+    with zipfile.ZipFile(content) as archive:
+        check_unpacked_size(path, sum(member.file_size for member in archive.infolist()))
+        # A writer that cannot calculate stores nothing or 0 for a formula, and asks for all to be calculated.
+        never_calculated = b'fullCalcOnLoad="1"' in archive.read("xl/workbook.xml")
+
+    def cells(book: Any, title: str) -> Iterator[tuple[Any, ...]]:
+        book[title].reset_dimensions()  # Some writers state a wrong size.
+        return book[title].iter_rows()
+
+    def read(title: str) -> Rows:
+        rows: Rows = []
+        doubtful: dict[int, list[int]] = {}
+        width = 0
+        for number, row in enumerate(cells(values, title)):
+            rows.append([_shown(cell.value, cell.number_format) for cell in row])
+            _check_cells(len(rows) * (width := max(width, len(row))), path)
+            for column, cell in enumerate(row):
+                is_stored = cell is not openpyxl.cell.read_only.EMPTY_CELL and cell.data_type == "n"
+                if is_stored and (cell.value is None or (never_calculated and cell.value == 0)):
+                    doubtful.setdefault(number, []).append(column)
+        if doubtful:
+            for number, row in enumerate(cells(openpyxl.load_workbook(content, read_only=True), title)):
+                for column in doubtful.get(number, ()):
+                    if row[column].data_type == "f":
+                        rows[number][column] = UNCALCULATED
+        return rows
+
+    values = openpyxl.load_workbook(content, read_only=True, data_only=True)
+    with contextlib.closing(values):
+        yield _Book({sheet.title: sheet.sheet_state == "visible" for sheet in values.worksheets}, read)
+
+
+@contextlib.contextmanager
+def _open_xls(path: Path) -> Iterator[_Book]:
+    xlrd = import_extra("xlrd", "excel")
+
+    def shown(cell: Any) -> Any:
+        value = cell.value
+        if cell.ctype == xlrd.XL_CELL_DATE:
+            value = xlrd.xldate_as_datetime(value, book.datemode)
+        elif cell.ctype == xlrd.XL_CELL_BOOLEAN:
+            value = bool(value)
+        elif cell.ctype == xlrd.XL_CELL_ERROR:
+            value = xlrd.error_text_from_code[value]
+        style = book.format_map.get(book.xf_list[cell.xf_index].format_key)
+        return _shown(value, style and style.format_str)
+
+    def read(title: str) -> Rows:
+        return [list(map(shown, row)) for row in book.sheet_by_name(title).get_rows()]
+
+    with xlrd.open_workbook(path, logfile=io.StringIO(), formatting_info=True, ragged_rows=True) as book:
+        yield _Book({sheet.name: not sheet.visibility for sheet in book.sheets()}, read)
+
+
+def _check_cells(count: int, path: Path) -> None:
+    if count > MAX_CELLS:
+        raise UserError(f"A sheet of {path} is over the limit of {MAX_CELLS:,} cells. Save it as CSV or Parquet.")
+
+
+def _shown(value: Any, number_format: str | None) -> str | float:
+    if value is None:
         return ""
-    if isinstance(cell.value, int) and re.fullmatch("00+", cell.number_format):  # An ID, stored as 7 and shown as 007.
-        return str(cell.value).zfill(len(cell.number_format))
-    return spell(cell.value)
+    if isinstance(value, float) and not value.is_integer():
+        return value
+    text = spell(value)
+    # An ID may be stored as 7 and shown as 007.
+    if number_format and re.fullmatch("00+", number_format) and text.isdigit():
+        return text.zfill(len(number_format))
+    return text
