@@ -11,7 +11,7 @@ from cibp_jax.config.settings import Settings
 from cibp_jax.data.dataset import InputSpec, Variable
 
 Tree = Any  # A pytree of arrays, made of dicts, tuples and named tuples.
-Outputs = dict[str, Any]
+Outputs = dict[str, Tree]  # Named arrays, on a device or on the host, with one entry for each row.
 
 
 class Confounder(NamedTuple):
@@ -112,7 +112,13 @@ class Held(NamedTuple):
     train: Rows
     val: Rows
     seed: int
-    memo: dict[str, Any]  # Scratch space shared by the runs of one fold, for what is slow to compute. Not saved.
+    memo: dict  # Shared by the runs of one fold. Not saved.
+
+    def once[T](self, name: str, compute: Callable[[], T]) -> T:
+        """What `compute` gives, worked out once for all the runs of the fold."""
+        if name not in self.memo:
+            self.memo[name] = compute()
+        return self.memo[name]
 
 
 class Prepared(NamedTuple):
@@ -138,6 +144,7 @@ class Method:
     # A closed-form stage, run on the best model. It keeps the model's structure and shapes.
     finalize: Callable[[Tree, Held, Mapping[str, float]], Tree] = lambda model, held, tuning: model
     sweep: Mapping[str, tuple[float, ...]] = dataclasses.field(default_factory=dict)  # Swept even if the user does not.
+    reads: frozenset[str] = frozenset()  # The settings that it uses. One that no method of a job uses is refused.
     needs_confounders: bool = False  # To predict.
     decode: Callable[[Tree, Array, Array], Array] | None = None  # model, task code, confounder code -> scaled inputs
     # model, batch -> per-row figures, such as ELBO terms, that the report averages over test rows.

@@ -12,7 +12,7 @@ from cibp_jax.config.vae import VaeSettings
 
 @dataclasses.dataclass(frozen=True)
 class TrainingSettings(Options):
-    """Settings of every method."""
+    """Settings of every method that trains a network."""
 
     recipe: str = option("default", "What works best, or the paper's settings.", choices=("default", "paper"))
     steps: int | None = option(None, "Train exactly this many steps.", low=1, high=10**9)
@@ -27,9 +27,24 @@ class TrainingSettings(Options):
     )
 
 
+TRAINING_SETTINGS = tuple(TrainingSettings.names())
+
+
 @dataclasses.dataclass(frozen=True)
-class Settings(DeconfoundSettings, RemovalSettings, VaeSettings, NetworkSettings, TrainingSettings):
-    """All settings. Each method reads those that concern it."""
+class SupervisedSettings(Options):
+    """Settings of every network that is not a VAE."""
+
+    average: bool | None = option(None, "Validate and deliver a running mean of the weights.")
+    criterion: str | None = option(
+        None,
+        "What picks the step and the setting: the validation loss, or that loss balanced over the confounders.",
+        choices=("plain", "balanced"),
+    )
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings(DeconfoundSettings, RemovalSettings, VaeSettings, NetworkSettings, SupervisedSettings, TrainingSettings):
+    """All settings. Each method declares those that it reads, in `Method.reads`."""
 
     def with_defaults(self, **defaults: Any) -> Self:
         """Fills in those of `defaults` that are still None, so the first caller wins."""

@@ -1,6 +1,6 @@
-"""The two distributions that distrax lacks. They delegate to the plain functions that training uses.
+"""The two distributions that distrax lacks. cIBP-VAE draws its sticks and gates through them.
 
-Importing distrax is slow, so nothing else in the package imports this module.
+Importing distrax is slow, so this module is imported only when a draw is traced.
 """
 
 import distrax
@@ -43,8 +43,12 @@ class Kumaraswamy(distrax.Distribution):
         return self.a.shape
 
     def _sample_n(self, key: Array, n: int) -> Array:
-        uniform = jax.random.uniform(key, (n, *self.batch_shape), self.a.dtype)
-        return jnp.exp(kumaraswamy_log_sample(uniform, self.a, self.b))
+        return jnp.exp(self.log_sample(key, (n,)))
+
+    def log_sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
+        """log ν of shape (*sample_shape, *batch_shape). It stays exact where ν itself would round to 0 or 1."""
+        uniform = jax.random.uniform(key, (*sample_shape, *self.batch_shape), self.a.dtype)
+        return kumaraswamy_log_sample(uniform, self.a, self.b)
 
     def log_prob(self, value: ArrayLike) -> Array:
         (value,) = _float_arrays(value)
@@ -103,7 +107,11 @@ class RelaxedBernoulli(distrax.Distribution):
     def _sample_n_and_log_prob(self, key: Array, n: int) -> tuple[Array, Array]:
         noise = jax.random.logistic(key, (n, *self.batch_shape), self.logits.dtype)
         log_density = self.log_prob_of_logit((self.logits + noise) / self.temperature)
-        return relaxed_gate(self.logits, noise, self.temperature), log_density
+        return self.from_noise(noise), log_density
+
+    def from_noise(self, logistic_noise: ArrayLike, hard: bool = False) -> Array:
+        """The draw that this standard logistic noise gives. With `hard` it is 0 or 1, with the relaxed gradient."""
+        return relaxed_gate(self.logits, logistic_noise, self.temperature, hard)
 
     def log_prob_of_logit(self, logit: ArrayLike) -> Array:
         """The log density at sigmoid(logit)."""
@@ -119,7 +127,7 @@ class RelaxedBernoulli(distrax.Distribution):
         return jax.nn.log_sigmoid(self.temperature * logit - self.logits)
 
     def median(self) -> Array:
-        return relaxed_gate(self.logits, 0.0, self.temperature)
+        return self.from_noise(0.0)
 
 
 def _logistic_log_density(value: ArrayLike) -> Array:

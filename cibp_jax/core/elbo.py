@@ -18,9 +18,7 @@ from cibp_jax.core.divergences import bernoulli_kl, gaussian_kl, kumaraswamy_bet
 from cibp_jax.core.likelihoods import bernoulli_log_likelihood, gaussian_log_likelihood
 from cibp_jax.core.sticks import (
     kumaraswamy_log_moment,
-    kumaraswamy_log_sample,
     logit_from_log,
-    relaxed_gate,
     stick_breaking,
 )
 
@@ -76,17 +74,20 @@ def sample_code(
 
     Give every device the same `key`: the draw then does not depend on how the batch is split.
     """
+    from cibp_jax.core.distributions import Kumaraswamy, RelaxedBernoulli
+
     stick_key, gate_key, slab_key = jax.random.split(key, 3)
     shape = posterior.mean.shape
     noise = own_rows(partial(jax.random.normal, slab_key), shape, axis_name)
     slab = posterior.mean + jnp.exp(posterior.log_variance / 2) * noise
     if posterior.gate_offsets is None:
         return Sample(slab, None, slab, None, None)
-    log_nu = kumaraswamy_log_sample(jax.random.uniform(stick_key, shape[-1:]), *_sticks(posterior))
+    log_nu = Kumaraswamy(*_sticks(posterior)).log_sample(stick_key)
     prior_logits = _prior_logits(log_nu, switches)
     gate_logits = prior_logits + posterior.gate_offsets
     gate_noise = own_rows(partial(jax.random.logistic, gate_key), shape, axis_name)
-    return _gated(relaxed_gate(gate_logits, gate_noise, temperature, hard), slab, gate_logits, prior_logits, switches)
+    gates = RelaxedBernoulli(gate_logits, temperature).from_noise(gate_noise, hard)
+    return _gated(gates, slab, gate_logits, prior_logits, switches)
 
 
 def mode_code(posterior: Posterior, switches: int) -> Sample:

@@ -115,6 +115,51 @@ def play_round(
     return extractor, adversary, value
 
 
+def play_joint_round(
+    extract: Callable[[Any], Array],
+    payoff: Callable[[Any, Array], Array],
+    fit: Callable[[Any, Array], Array],
+    extractor_params: Any,
+    adversary: Player,
+    optimizer: optax.GradientTransformation,
+    rate: Array,
+    lam: Array,
+    climbs: int,
+    axis_name: str | None = None,
+) -> tuple[Any, Player, Array]:
+    """The same game in far fewer steps: the extractor's move is a gradient, to be added to that of the task.
+
+    The features face the adversary before it has seen this batch, whose chance correlations it would learn.
+
+    Args:
+        extract, payoff, optimizer, axis_name: As in `play_round`.
+        fit: Like `payoff`, but what the adversary climbs. Least squares finds the best-correlated guess too, and its
+            gradient does not vanish where corr² does.
+        extractor_params, adversary: The players.
+        rate: The adversary's learning rate.
+        lam: λ, the factor on the extractor's gradient.
+        climbs: How many updates the adversary gets.
+
+    Returns:
+        This device's gradient of λ·payoff for the extractor, the adversary, and the payoff before it climbed.
+
+    >>> one = jnp.ones(())
+    >>> game = lambda guess, features: guess * features
+    >>> push, adversary, value = play_joint_round(
+    ...     lambda w: 3 * w, game, game, one, Player(2 * one, ()), optax.identity(), 0.5 * one, 10 * one, climbs=2
+    ... )
+    >>> float(push), float(adversary.params), float(value)
+    (60.0, 5.0, 6.0)
+    """
+    features, pull_back = jax.vjp(extract, extractor_params)
+    value, feature_grads = jax.value_and_grad(payoff, argnums=1)(adversary.params, features)
+    (push,) = pull_back(lam * feature_grads)
+    adversary = jax.lax.fori_loop(
+        0, climbs, lambda _, player: climb(fit, player, features, optimizer, rate, axis_name), adversary
+    )
+    return push, adversary, value
+
+
 def _weighted_mean(values: Array, weights: Array, axis_name: str | None) -> Array:
     mass = batch_mean(weights, axis_name)
     return batch_mean(weights * values, axis_name) / jnp.where(mass > 0, mass, 1)

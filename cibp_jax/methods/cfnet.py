@@ -4,9 +4,9 @@ Zhao, Adeli and Pohl, Training confounder-free deep learning models for medical 
 """
 
 from cibp_jax.config.settings import Settings
-from cibp_jax.methods.parts.adversarial import adversarial_method
 from cibp_jax.protocol import Method, Problem
+from cibp_jax.training.adversarial import adversarial
 
 
 def build(settings: Settings, problem: Problem) -> Method:
-    return adversarial_method(settings, problem, "cfnet", "correlation")
+    return adversarial(settings, problem, "cfnet", "correlation")

@@ -1,8 +1,9 @@
 """cIBP-VAE (Gyawali et al.): an Indian Buffet Process prior lets the confounder code grow with the data."""
 
 from cibp_jax.config.settings import Settings
-from cibp_jax.methods.parts.vae import Vae, with_vae_defaults
 from cibp_jax.protocol import Method, Problem
+from cibp_jax.training.vae import Vae
+from cibp_jax.training.vae_defaults import with_vae_defaults
 
 
 def build(settings: Settings, problem: Problem) -> Method:

@@ -1,7 +1,5 @@
 """The ECG baseline of Gyawali et al.: a linear model on each lead's integral over the 120 ms of the QRS complex."""
 
-import functools
-
 import flax.linen as nn
 import optax
 from jax import Array
@@ -9,8 +7,8 @@ from jax import Array
 from cibp_jax.config.settings import Settings
 from cibp_jax.data.ecg import BEAT_SECONDS, QRS_SECONDS, qrs_integral
 from cibp_jax.errors import UserError
-from cibp_jax.methods.parts.supervised import Supervised, with_supervised_defaults
 from cibp_jax.protocol import Method, Problem
+from cibp_jax.training.supervised import supervised
 
 
 class QrsIntegral(nn.Module):
@@ -21,20 +19,13 @@ class QrsIntegral(nn.Module):
         return qrs_integral(beats, self.sampling_rate) / (1000 * QRS_SECONDS)
 
 
-class QrsLinear(Supervised):
-    @functools.cached_property
-    def network(self) -> nn.Module:
-        spec = self.problem.spec
-        return QrsIntegral(spec.sampling_rate or spec.shape[0] / BEAT_SECONDS)  # A bare array is taken as 1 s beats.
-
-    @functools.cached_property
-    def optimizer(self) -> optax.GradientTransformation:
-        return optax.identity() if self.settings.recipe == "paper" else optax.scale_by_adam()
-
-
 def build(settings: Settings, problem: Problem) -> Method:
     if len(problem.spec.shape) != 2:
         raise UserError(f"--method=qrs_linear needs ECG beats of (time, leads), not inputs of {problem.spec.shape}.")
-    rate = 2e-3 if settings.recipe == "paper" else 2e-2
-    settings = settings.with_defaults(network="mlp", head_widths=(), learning_rate=rate, keep="best")
-    return QrsLinear(with_supervised_defaults(settings, problem), problem).method()
+    spec, paper = problem.spec, settings.recipe == "paper"
+    return supervised(
+        settings.with_defaults(network="mlp", head_widths=(), learning_rate=2e-3 if paper else 2e-2, keep="best"),
+        problem,
+        body=QrsIntegral(spec.sampling_rate or spec.shape[0] / BEAT_SECONDS),  # A bare array is taken as 1 s beats.
+        optimizer=optax.identity() if paper else optax.scale_by_adam(),
+    )

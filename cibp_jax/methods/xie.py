@@ -4,9 +4,9 @@ Its adversary classifies, so it sees a continuous confounder as above or below t
 """
 
 from cibp_jax.config.settings import Settings
-from cibp_jax.methods.parts.adversarial import adversarial_method
 from cibp_jax.protocol import Method, Problem
+from cibp_jax.training.adversarial import adversarial
 
 
 def build(settings: Settings, problem: Problem) -> Method:
-    return adversarial_method(settings, problem, "xie", "cross_entropy")
+    return adversarial(settings, problem, "xie", "cross_entropy")

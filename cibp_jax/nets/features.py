@@ -114,6 +114,14 @@ def feature_network(settings: Settings, spec: InputSpec) -> nn.Module:
     return Features(body, widths, activation, dropout, dense_norm, augmentation, gain, name == "ecg", dtype)
 
 
+def network_settings(settings: Settings) -> set[str]:
+    """The settings that `feature_network` reads for this network."""
+    reads = {"network", "widths", "activation", "dropout", "flip", "shift", "rotate"}
+    if not isinstance(settings.network, str):
+        return reads
+    return reads | ({"batch_norm"} if settings.network == "mlp" else {"batch_norm", "channels", "kernel"})
+
+
 def _filled(settings: Settings) -> Settings:
     if isinstance(settings.network, str):
         return settings.with_defaults(**_DEFAULTS[settings.network])

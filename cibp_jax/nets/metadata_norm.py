@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -23,7 +24,8 @@ def batch_slopes(activations: Array, unexplained: Array, precision: Array, axis_
     inverse covariance: by the Frisch-Waugh theorem that is the same as having the label's columns in the design.
     """
     centred = activations - batch_mean(activations, axis_name)
-    return precision @ across_devices(unexplained.T @ centred / len(centred), axis_name)
+    with jax.default_matmul_precision("highest"):
+        return precision @ across_devices(unexplained.T @ centred / len(centred), axis_name)
 
 
 @contextmanager

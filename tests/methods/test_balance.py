@@ -6,12 +6,13 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from cibp_jax.data.dataset import Dataset, InputSpec, Variable
 from cibp_jax.data.scaling import describe_problem, fit_scaling, store
 from cibp_jax.engine.rows import FoldRows
-from cibp_jax.methods.parts import input_eraser
-from cibp_jax.methods.parts.balance import Criterion, balanced_weights
-from cibp_jax.methods.parts.penalty import dependence
 from cibp_jax.nets.metadata_norm import batch_slopes
 from cibp_jax.protocol import Batch
 from cibp_jax.statistics.linear_fit import fit_linear
+from cibp_jax.training import input_transforms as input_eraser
+from cibp_jax.training.criteria import BalancedLoss
+from cibp_jax.training.penalties import dependence
+from cibp_jax.training.propensity import balanced_weights
 
 ROWS = 3000
 
@@ -32,10 +33,10 @@ def rows_of(y, c, x=None, missing=0.0):
     return FoldRows(dataset, stored, fit_scaling(stored, index, problem), index), problem
 
 
-def tied(label_amounts, confounder_amounts, tie=0.8, rows=ROWS):
+def confounded(label_amounts, confounder_amounts, association=0.8, rows=ROWS):
     rng = np.random.default_rng(0)
     y = rng.normal(size=rows) if label_amounts else rng.integers(3, size=rows)
-    c = tie * y + rng.normal(size=rows)
+    c = association * y + rng.normal(size=rows)
     return y, c if confounder_amounts else np.digitize(c, np.quantile(c, np.arange(1, 8) / 8))
 
 
@@ -46,8 +47,8 @@ def correlation(a, b, weights=None):
 
 @pytest.mark.parametrize("label_amounts", [False, True])
 @pytest.mark.parametrize("confounder_amounts", [False, True])
-def test_weights_undo_the_tie(label_amounts, confounder_amounts):
-    y, c = tied(label_amounts, confounder_amounts)
+def test_weights_undo_the_association(label_amounts, confounder_amounts):
+    y, c = confounded(label_amounts, confounder_amounts)
     weights, known = balanced_weights(*rows_of(y, c, missing=0.2)), slice(ROWS // 5, None)
     assert correlation(y, c) > 0.5 and abs(correlation(y[known], c[known], weights[known])) < 0.12
     assert weights.mean() == pytest.approx(1) and np.average(y, weights=weights) == pytest.approx(y.mean(), abs=0.03)
@@ -65,18 +66,18 @@ def test_many_levels_that_say_nothing_nearly_always_get_even_weights():
 
 
 def test_the_criterion_prefers_the_scores_that_ignore_the_confounder():
-    y, c = tied(True, True)
+    y, c = confounded(True, True)
     rows, problem = rows_of(y, c)
     signal = rows.y + np.random.default_rng(1).normal(size=ROWS)
     honest, shortcut = signal / 2, (signal + 0.8 * c) / 2.64  # The best linear scores, without c and with it.
     assert np.mean((shortcut - rows.y) ** 2) < np.mean((honest - rows.y) ** 2)
-    judged = [Criterion.of(rows, problem)(scores[:, None]) for scores in (honest, shortcut)]
-    assert judged[0]["criterion"] < judged[1]["criterion"] and judged[0]["reliance"] < 0.1 * judged[1]["reliance"]
+    found = [BalancedLoss.of(rows, problem)(scores[:, None]) for scores in (honest, shortcut)]
+    assert found[0]["criterion"] < found[1]["criterion"] and found[0]["reliance"] < 0.1 * found[1]["reliance"]
 
 
-@pytest.mark.parametrize(("tie", "erased"), [(0.8, True), (0.0, False)])
-def test_inputs_lose_only_a_confounder_that_goes_with_the_label(tie, erased):
-    y, c = tied(False, True, tie)
+@pytest.mark.parametrize(("association", "erased"), [(0.8, True), (0.0, False)])
+def test_inputs_lose_only_a_confounder_that_goes_with_the_label(association, erased):
+    y, c = confounded(False, True, association)
     rows, problem = rows_of(y, c, np.random.default_rng(1).normal(size=(ROWS, 6)) + np.outer(c, 3 * np.eye(6)[2]))
     after = input_eraser.apply(input_eraser.fit(rows, problem)[0], rows.inputs())
     assert (after[:, 2].std() < 0.1) == erased
@@ -112,12 +113,12 @@ def test_the_linear_fits_are_scikit_learns():
     kernel, bias = fit_linear(x, y, 1, weights, 4)
     np.testing.assert_allclose((x @ kernel + bias)[:, 0], Ridge(2).fit(x, y, weights).predict(x), atol=1e-6)
     kernel, bias = fit_linear(x, classes, 3, weights, 4)
-    expected = LogisticRegression(C=0.25, tol=1e-8).fit(x, classes, weights)
+    expected = LogisticRegression(alpha=4, tol=1e-8).fit(x, classes, weights)
     np.testing.assert_allclose(kernel.T, expected.coef_, atol=5e-3)
 
 
 def test_the_penalty_averages_zero_in_batches_of_sixteen_unless_there_is_dependence():
-    rows, problem = rows_of(*tied(False, True, rows=16 * 300))
+    rows, problem = rows_of(*confounded(False, True, rows=16 * 300))
     noise = np.random.default_rng(1).normal(size=(len(rows), 3)) + rows.y[:, None]
     batches = Batch(None, *(each.reshape(300, 16, *each.shape[1:]) for each in (rows.y, rows.c, rows.c_known)))
     penalties = jax.jit(jax.vmap(lambda values, batch: dependence(values, values, batch, problem)))
@@ -127,7 +128,7 @@ def test_the_penalty_averages_zero_in_batches_of_sixteen_unless_there_is_depende
 
 
 def test_mdns_slopes_on_all_rows_are_those_of_the_full_regression():
-    y, c = tied(True, True, rows=200)
+    y, c = confounded(True, True, rows=200)
     activations = np.random.default_rng(1).normal(size=(200, 3)) + np.outer(c, [1, 2, 3]) + y[:, None]
     unexplained = (c - np.polyval(np.polyfit(y, c, 1), y))[:, None]
     found = batch_slopes(activations, unexplained, 1 / unexplained.var(keepdims=True), None)

@@ -11,14 +11,14 @@ from scipy.stats import ks_2samp
 from cibp_jax.config.settings import Settings
 from cibp_jax.data.dataset import InputSpec, Variable
 from cibp_jax.errors import UserError
-from cibp_jax.methods.parts.cohort import Cohort, matched_weights
 from cibp_jax.protocol import Batch, Confounder, Held, Problem, Step
+from cibp_jax.training.cohort import Cohort, matched_weights
 
 # These arrays are tiny, so compiling is all the cost.
 quick_jit = functools.partial(jax.jit, compiler_options={"xla_backend_optimization_level": 0})
 REMOVERS = ["cfnet", "zafar", "sadeghi", "xie"]
 CONFOUNDERS = (Confounder("age", 0, 1, None), Confounder("site", 1, 4, ("a", "b", "c")))
-EDGES = np.linspace(-1, 1, 7, dtype=np.float32)
+EDGES = {"bands": np.linspace(-1, 1, 7, dtype=np.float32)}
 
 
 def problem(shape=(5,), classes=("x", "y", "z"), confounders=CONFOUNDERS):

@@ -1,4 +1,4 @@
-"""The removal methods on small tables whose tie between label and confounders is reversed at test time."""
+"""The removal methods on small tables whose association between label and confounders is reversed at test time."""
 
 import numpy as np
 import pandas as pd
@@ -17,12 +17,12 @@ def quick_compilation():
         yield
 
 
-def table(seed, rows, tie, amounts=False):
+def table(seed, rows, association, amounts=False):
     """x0 shows the label, x1 and x2 the site, x3 the age. Blind to both, accuracy is at most 0.84 and MAE 0.56."""
     rng = np.random.default_rng(seed)
     y = rng.normal(size=rows) if amounts else rng.choice([-1, 1], rows)
-    site = np.digitize(tie * y + rng.normal(size=rows), [-1, -0.3, 0.3, 1])
-    age = tie * y + 1.5 * rng.normal(size=rows)
+    site = np.digitize(association * y + rng.normal(size=rows), [-1, -0.3, 0.3, 1])
+    age = association * y + 1.5 * rng.normal(size=rows)
     x = rng.normal(size=(rows, len(FEATURES)))
     x[:, :4] += np.column_stack([y, 2 * site, 4 * (site % 2), 2 * age])
     gaps = rng.random((2, rows)) < 0.1

@@ -11,71 +11,26 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from jax import Array
+from jax.typing import ArrayLike
 
-from cibp_jax.config.settings import Settings
+from cibp_jax.config.settings import TRAINING_SETTINGS, Settings
 from cibp_jax.core import elbo
 from cibp_jax.core.batch_axis import across_devices
 from cibp_jax.core.likelihoods import bernoulli_log_likelihood, gaussian_log_likelihood
+from cibp_jax.core.minmax import descend
 from cibp_jax.errors import UserError
-from cibp_jax.methods.parts import anchors
-from cibp_jax.methods.parts.supervised import descend, task_losses
 from cibp_jax.nets.autoencoder import Decoder, Encoder
-from cibp_jax.nets.features import feature_network
+from cibp_jax.nets.features import feature_network, network_settings
 from cibp_jax.protocol import Batch, Held, Method, Outputs, Prepared, Problem, State, Step, Tree
+from cibp_jax.training import anchors
+from cibp_jax.training.pieces import task_losses
+from cibp_jax.training.vae_defaults import FEW_ROWS
 
-_MNIST_VALUES = 28 * 28 * 3
-_LARGE_VALUES = 2**16  # Larger inputs get convolutions, and batches of a quarter the size.
 _VALIDATION_ROWS = 2048
 _BOUND_SAMPLES = 16
 _WEIGHT_DECAY = 0.02
 _CHROMA = 0.25
-_FEW_ROWS = 20_000  # Below this, the encoder learns the training labels by heart unless it is restrained.
 _SMOOTHING = 0.2
-
-
-def with_vae_defaults(settings: Settings, problem: Problem, gated: bool) -> Settings:
-    """The default weights grow with the inputs' size, as the reconstruction term does."""
-    values, rows = math.prod(problem.spec.shape), problem.train_rows
-    settings = settings.with_defaults(
-        network="mlp" if values <= _LARGE_VALUES or len(problem.spec.shape) not in (2, 3, 4) else "conv",
-        likelihood="bernoulli" if problem.unit_range else "gaussian",
-        temperature=0.5 if gated else None,
-        beta=1.0 if gated else None,
-        keep="best",
-    )
-    if settings.recipe == "paper":
-        signal = len(problem.spec.shape) == 2
-        defaults: dict[str, Any] = {
-            "widths": (500, 500),
-            "units": 50 if signal else 100,
-            "alpha": 20.0 if signal else 30.0,
-            "learning_rate": 1e-3 if signal else 1e-4,
-            "switches": 0,
-            "zeta": 1.0,
-            "kl_weight": 1.0,
-            "batch_size": 128,
-            "max_steps": int(np.clip(round(30 * rows / 128, -2), 1000, 30_000)),
-        }
-    else:
-        size, small = values / _MNIST_VALUES, values < 512
-        defaults = {
-            "widths": (256, 256) if small or rows < _FEW_ROWS else (384, 256),
-            "units": 32 if small else 64,
-            "alpha": 5.0 if small else 10.0,
-            "learning_rate": 2e-3,
-            "switches": min(8, (settings.units or 32) // 2),
-            "zeta": round(200 * size**0.65, 1),
-            "kl_weight": round(max(1, 5 * size**0.37), 1),
-            "anchor": 1.0,
-            "batch_size": (128 if rows >= 2000 else 64) // (4 if values > _LARGE_VALUES else 1),
-            "max_steps": int(np.clip(round(rows / 14, -2), 1500, 20_000)),
-        }
-    if not gated:
-        defaults |= {"alpha": None, "anchor": None, "switches": 0}
-    if settings.network != "mlp":
-        defaults["widths"] = defaults["widths"][-1:]
-    settings = settings.with_defaults(**defaults)
-    return settings.with_defaults(validate_every=min(max(1, settings.total_steps // 10), 500))
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -98,7 +53,7 @@ class Vae:
 
     @property
     def restrained(self) -> bool:
-        return not self.paper and self.problem.train_rows < _FEW_ROWS
+        return not self.paper and self.problem.train_rows < FEW_ROWS
 
     @property
     def units(self) -> int:
@@ -246,7 +201,7 @@ class Vae:
         decoded, _ = self._run("decoder", model, jnp.concatenate([task_code, confounder_code], axis=1), None)
         return self._mean(decoded)
 
-    def judge(self, model: Tree, batch: Batch) -> Outputs:
+    def evaluate(self, model: Tree, batch: Batch) -> Outputs:
         """`row_losses` with fixed noise, so that validations differ only by the model."""
         return self.row_losses(model, batch, jax.random.key(0), None)[0]
 
@@ -258,8 +213,8 @@ class Vae:
             decoded, _ = self._run("decoder", model, jnp.concatenate([task_code, code], axis=1), None)
             return self.log_likelihood(batch.x, decoded)
 
-        judged = self.judge(model, batch)
-        terms = elbo.ElboTerms(*(judged[name] for name in elbo.ElboTerms._fields))
+        evaluated = self.evaluate(model, batch)
+        terms = elbo.ElboTerms(*(evaluated[name] for name in elbo.ElboTerms._fields))
         bound = elbo.importance_weighted_bound(
             jax.random.key(1), posterior, log_likelihood_of, samples=_BOUND_SAMPLES, switches=self.switches
         )
@@ -267,8 +222,8 @@ class Vae:
 
     def validate(self, model: Tree, held: Held, tuning: Mapping[str, float]) -> dict[str, float]:
         """The criterion keeps the default ζ and KL weight in a sweep of them, or the smallest would always win."""
-        judged = held.val.sample(_VALIDATION_ROWS).map(self.judge, model)
-        figures = {name: float(values.mean()) for name, values in judged.items()}
+        evaluated = held.val.sample(_VALIDATION_ROWS).map(self.evaluate, model)
+        figures = {name: float(values.mean()) for name, values in evaluated.items()}
         terms, fixed = elbo.ElboTerms(*(figures[name] for name in elbo.ElboTerms._fields)), self.settings.tuning()  # type: ignore[arg-type]
         score = elbo.objective(terms, figures["task"], zeta=fixed["zeta"], kl_weight=fixed["kl_weight"])  # type: ignore[arg-type]
         return {"criterion": float(score), **figures}
@@ -276,9 +231,16 @@ class Vae:
     def method(self) -> Method:
         _ = self.encoder  # Refuses an unfit network now, before anything is compiled.
         assert self.settings.batch_size is not None
+        reads = {*TRAINING_SETTINGS, *network_settings(self.settings), "units", "likelihood", "zeta", "kl_weight"}
+        reads |= {"switches", "alpha", "beta", "temperature", "anchor"} if self.gated else set()
         functions = self.init, self.step, self.apply, self.validate, self.prepare
         return Method(
-            self.settings, {"task": self.settings.batch_size}, *functions, decode=self.decode, diagnose=self.diagnose
+            self.settings,
+            {"task": self.settings.batch_size},
+            *functions,
+            reads=frozenset(reads),
+            decode=self.decode,
+            diagnose=self.diagnose,
         )
 
     def _mean(self, decoded: Array) -> Array:
@@ -302,6 +264,6 @@ class Vae:
         outputs, stats = module.apply(variables, x, True, step.axis_name, rngs=rngs, mutable=list(stats))
         return outputs, dict(stats)
 
-    def _remembered(self, tuning: Mapping[str, Any], context: Tree) -> Tree:
+    def _remembered(self, tuning: Mapping[str, ArrayLike], context: Tree) -> Tree:
         names = ("alpha", "beta", "zeta", "kl_weight", "temperature")
         return {name: jnp.float32(tuning.get(name, 1)) for name in names} | {"train_rows": context["train_rows"]}

@@ -1,4 +1,4 @@
-"""Ties the first switches to two-valued factors found in the inputs, with no labels for them.
+"""Anchors the first switches to two-valued factors found in the inputs, with no labels for them.
 
 Left to the ELBO, a switch often dies: the slabs learn the factor first, and no gradient leads back. A switch may
 also come to mean "unusual for this class", since the decoder knows the class. An anchored switch does neither.

@@ -1,6 +1,6 @@
 """The y-conditioned cohort: the rows in which dependence on the confounders is measured.
 
-The label and the confounders are tied, so features that are independent of the confounders over all rows would lose
+The label and the confounders go together, so features that are independent of the confounders over all rows would lose
 the label too. Where the label is held fixed, only the confounders' own effect is left.
 """
 
@@ -13,13 +13,34 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from cibp_jax.config.settings import Settings
 from cibp_jax.data.dataset import Variable
 from cibp_jax.errors import UserError, unknown_name
-from cibp_jax.protocol import Held, Prepared, Problem, Rows, Tree
+from cibp_jax.protocol import Batch, Held, Prepared, Problem, Rows, Step, Tree
+from cibp_jax.training.defaults import require_confounders, with_supervised_defaults
+from cibp_jax.training.pieces import Network, Sampler
 
 BANDS = 8  # A continuous label is held fixed within this many bands of equal count.
 _CONFOUNDER_GROUPS = 4  # For resampling, a continuous confounder is cut into this many.
 _FEWEST_ROWS = 4
+_RAMP = 1 / 3  # The share of the steps over which a λ in the loss rises from 0.
+COHORT_SETTINGS = ("lam", "cohort", "cohort_batch_size")
+
+
+def with_cohort_defaults(settings: Settings, problem: Problem, method: str, lam: float = 1.0) -> Settings:
+    """The defaults of `plain`, so that λ = 0 is `plain`, and those of the cohort."""
+    require_confounders(problem, method)
+    if settings.recipe == "default" and settings.lam != 0:
+        # The game takes longer than the task, and the criterion may worsen while λ rises.
+        settings = settings.with_defaults(
+            max_steps=2 * with_supervised_defaults(settings, problem).total_steps, patience=15
+        )
+    settings = settings.with_defaults(criterion="plain" if settings.lam == 0 else "balanced")
+    settings = with_supervised_defaults(settings, problem)
+    assert settings.batch_size is not None
+    cohort = "each" if settings.recipe == "default" else problem.classes[0] if problem.classes else ":"
+    rows = 192 if (settings.recipe, settings.network) == ("paper", "blob") else max(settings.batch_size, 32)
+    return settings.with_defaults(lam=lam, cohort=cohort, cohort_batch_size=rows)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,7 +54,8 @@ class Cohort:
     bounds: tuple[float, float] = (-math.inf, math.inf)  # Of the interval, in the label's units.
 
     @classmethod
-    def parse(cls, name: str, problem: Problem) -> Cohort:
+    def parse(cls, name: str | None, problem: Problem) -> Cohort:
+        assert name is not None, "Call with_cohort_defaults first."
         if problem.classes and name in problem.classes:
             return cls("class", name, index=problem.classes.index(name))
         if name == "none":
@@ -53,6 +75,9 @@ class Cohort:
             )
         return cls("interval", name, bounds=bounds)
 
+    def sampler(self, settings: Settings) -> Sampler:
+        return Sampler("cohort", settings.cohort_batch_size, self.prepare)
+
     def prepare(self, held: Held) -> Prepared:
         """Each row's chance of being drawn, and the edges of the bands as the context."""
         chances = self.chances(held.train)
@@ -61,7 +86,7 @@ class Cohort:
                 f"--cohort={self.name} leaves {count} training rows with a recorded confounder; "
                 f"at least {_FEWEST_ROWS} are needed."
             )
-        return Prepared({"cohort": chances / chances.sum()}, _edges(held.train.y, BANDS).astype(np.float32))
+        return Prepared({"cohort": chances / chances.sum()}, {"bands": _edges(held.train.y, BANDS).astype(np.float32)})
 
     def chances(self, rows: Rows) -> np.ndarray:
         inside = rows.c_known.any(1)
@@ -79,8 +104,26 @@ class Cohort:
         """Each row's stratum, one-hot. None if the whole batch is one."""
         if self.kind != "each":
             return None
-        index = y if jnp.issubdtype(y.dtype, jnp.integer) else (y[:, None] >= context).sum(1)
+        index = y if jnp.issubdtype(y.dtype, jnp.integer) else (y[:, None] >= context["bands"]).sum(1)
         return jax.nn.one_hot(index, self.strata)
+
+
+def cohort_features(network: Network, model: Tree, batch: Batch, step: Step) -> Array:
+    # The running statistics of batch norm are left to the task batch, which is like the rows to be predicted.
+    return network.features(model, batch, step._replace(key=jax.random.fold_in(step.key, 1)))[0]
+
+
+def column_shares(problem: Problem) -> np.ndarray:
+    """A weight for each confounder column, so that a confounder counts once however many levels it has."""
+    widths = np.array([c.stop - c.start for c in problem.confounders])
+    return np.repeat(1 / widths, widths).astype(np.float32)
+
+
+def ramped_strength(settings: Settings, step: Step) -> Array:
+    """λ. At full strength from the start, the gradient of a correlation can drown that of the task for good."""
+    # In the paper recipe, a job cut short by --steps is the start of the whole one.
+    whole = settings.max_steps if settings.recipe == "paper" else None
+    return step.tuning["lam"] * jnp.minimum(1, (step.number + 1) / (_RAMP * (whole or settings.total_steps)))
 
 
 def matched_weights(label: np.ndarray, confounders: list[Variable], rounds: int = 50) -> np.ndarray:
