@@ -128,12 +128,22 @@ class Prepared(NamedTuple):
     context: Tree = None
 
 
+class Candidate(NamedTuple):
+    """One of the predictors among which a method chose."""
+
+    name: str  # In plain words.
+    criterion: float  # On rows that it was not fitted to. Lower is better.
+    weight: float  # Its share in the delivered prediction.
+
+
 @dataclasses.dataclass(frozen=True)
 class Method:
     """An immutable bundle of pure functions. A module `cibp_jax/methods/NAME.py` makes one in `build`."""
 
     settings: Settings  # With the method's defaults filled in, `max_steps` and `validate_every` among them.
-    batches: Mapping[str, int]  # The name and size of each batch that a step needs.
+    # The name and size of each batch that a step needs. With none the method is closed-form: the context that
+    # `prepare` gives is the finished model, and nothing is compiled to train it.
+    batches: Mapping[str, int]
     init: Callable[[Array, Tree], State]  # key, context
     step: Callable[[State, Mapping[str, Batch], Step], tuple[State, dict[str, Array]]]  # Reports "loss", at least.
     # model, batch -> "scores" (rows, outputs): logits or the standardised amount; and "features" (rows, width).
@@ -146,6 +156,8 @@ class Method:
     sweep: Mapping[str, tuple[float, ...]] = dataclasses.field(default_factory=dict)  # Swept even if the user does not.
     reads: frozenset[str] = frozenset()  # The settings that it uses. One that no method of a job uses is refused.
     needs_confounders: bool = False  # To predict.
+    candidates: Callable[[Tree], list[Candidate]] = lambda model: []  # What a finished model chose among, best first.
+    since_format: int = 1  # It trained differently in workdirs of earlier formats, so it cannot finish their runs.
     decode: Callable[[Tree, Array, Array], Array] | None = None  # model, task code, confounder code -> scaled inputs
     # model, batch -> per-row figures, such as ELBO terms, that the report averages over test rows.
     diagnose: Callable[[Tree, Batch], Outputs] | None = None

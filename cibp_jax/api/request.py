@@ -1,5 +1,6 @@
 """The keywords of `train`, checked. Light to import, so that a mistake is answered at once."""
 
+from collections.abc import Mapping, Set
 from typing import Any, NamedTuple
 
 from cibp_jax.config.data import DataOptions
@@ -27,3 +28,17 @@ class Request(NamedTuple):
         if twice := request.sweep.grid().keys() & given(request.settings):
             raise UserError(f"--{min(twice)} is both set and swept. Give it in one place.")
         return request
+
+    def settings_with_sweep(self) -> Settings:
+        """A sweep of one value is that setting."""
+        grid = self.sweep.grid()
+        return self.settings.with_defaults(**{name: values[0] for name, values in grid.items() if len(values) == 1})
+
+    def refuse_unread(self, reads: Mapping[str, Set[str]]) -> None:
+        """`reads` has the settings that each chosen method uses."""
+        grid = self.sweep.grid()
+        if unread := (given(self.settings).keys() | grid.keys()).difference(*reads.values()):
+            name = min(unread)
+            what = f"--sweep varies {name}, which" if name in grid else f"--{name}"
+            network = " with this --network" if name in ("channels", "kernel") else ""
+            raise UserError(f"{what} is not used by {' or '.join(reads)}{network}. Leave it out, or change --method.")

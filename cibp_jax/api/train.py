@@ -20,7 +20,7 @@ from cibp_jax.engine.monitor import Monitor
 from cibp_jax.engine.plan import Run, plan_runs
 from cibp_jax.engine.task import Task
 from cibp_jax.engine.workdir import Workdir, write_json
-from cibp_jax.errors import Caution, UserError
+from cibp_jax.errors import Caution
 from cibp_jax.methods import build_method
 
 
@@ -80,14 +80,21 @@ def plan_jobs(
             method = build_method(name, record.saved_settings(entry, request.settings.network), problem)
             grid = entry["grid"]
         else:
-            method = build_method(name, request.settings, problem)
+            method = build_method(name, request.settings_with_sweep(), problem)
             grid = {k: v for k, v in method.sweep.items() if getattr(request.settings, k) is None}
-            grid |= {k: v for k, v in asked.items() if k in grid or k in method.settings.tuning()}
+            grid |= {k: v for k, v in asked.items() if k in method.reads}
         runs = plan_runs(seeds, len(folds), grid)
-        jobs.append((Task(name, method, problem, dataset, folds, request.job), runs))
+        jobs.append(
+            (
+                Task(
+                    name, method, problem, dataset, folds, request.job, config["format_version"] < method.since_format
+                ),
+                runs,
+            )
+        )
         entries[name] = record.method_entry(method.settings, grid, len(runs))
-    if unused := asked.keys() - {setting for entry in entries.values() for setting in entry["grid"]}:
-        raise UserError(f"--sweep varies {min(unused)}, which is not used by {' or '.join(names)}.")
+    if not config.get("methods"):
+        request.refuse_unread({task.name: task.method.reads for task, _ in jobs})
     return jobs, entries
 
 

@@ -15,8 +15,8 @@ from cibp_jax.engine.plan import Run
 from cibp_jax.engine.run_group import RunGroup
 from cibp_jax.engine.signals import stop_requests
 from cibp_jax.engine.task import Task
-from cibp_jax.engine.workdir import Part, Workdir
-from cibp_jax.errors import Interrupted
+from cibp_jax.engine.workdir import Part, Workdir, outdated_message
+from cibp_jax.errors import Interrupted, UserError
 
 
 def train_runs(task: Task, runs: list[Run], workdir: Workdir, monitor: Monitor) -> None:
@@ -28,6 +28,11 @@ def train_runs(task: Task, runs: list[Run], workdir: Workdir, monitor: Monitor) 
         with runtime.together():
             finished = runtime.is_leader() and part.final.newest(monitor.warn) is not None
         if not runtime.from_all(finished)[0]:
+            if task.outdated:
+                raise UserError(outdated_message(task.name, workdir))
+            if not task.method.batches:
+                _solve_part(task, [runs[index] for index in part.runs], part, monitor)
+                continue
             # Groups differ by at most one run, and an idle slot costs less than a compilation.
             width = len(part.runs) + (len(part.runs) + 1 in sizes)
             _train_part(task, [runs[index] for index in part.runs], width, part, monitor)
@@ -46,7 +51,8 @@ def _parts(task: Task, runs: list[Run], workdir: Workdir) -> list[Part]:
     for is_taken, stretch in itertools.groupby(mine, taken.__contains__):
         if not is_taken:
             free = list(stretch)
-            needed = math.ceil(len(free) / group_size(task, [runs[run] for run in free]))
+            size = group_size(task, [runs[run] for run in free]) if task.method.batches else len(free)
+            needed = math.ceil(len(free) / size)
             groups += [_share(range(free[0], free[-1] + 1), number, needed) for number in range(needed)]
     return [workdir.part(task.name, group) for group in groups]
 
@@ -87,6 +93,26 @@ def _train_part(task: Task, runs: list[Run], width: int, part: Part, monitor: Mo
     # Looked at once the handlers are gone, so that no signal can fall between.
     if stop := [number for numbers in runtime.from_all(requests[:1]) for number in numbers]:
         raise Interrupted(f"{signal.Signals(stop[0]).name}: {title} saved. The same command resumes.", stop[0])
+
+
+def _solve_part(task: Task, runs: list[Run], part: Part, monitor: Monitor) -> None:
+    """A closed-form method, on the host of the first process."""
+    with runtime.together():
+        if not runtime.is_leader():
+            return
+        for path in part.final.set_aside():
+            monitor.warn(f"The damaged checkpoint is kept as {path}.")
+        monitor.say(f"{task.name}: fitting in closed form.")
+        models = []
+        with monitor.bar(task.name, len(runs), "fitting") as show:
+            for run in runs:
+                models.append(task.prepared(run).context)
+                run.criterion = float(task.method.validate(models[-1], task.held(run), task.tuning(run))["criterion"])
+                run.status = "done"
+                if run.index == runs[-1].index or runs[len(models)].fold != run.fold:
+                    task.held(run).memo.clear()  # It can hold a matrix of features for every row.
+                show(len(models))
+        part.final.save(0, *Saved.of(task.delivered(models, runs), 0, runs))
 
 
 def _train_chunk(group: RunGroup, monitor: Monitor) -> None:

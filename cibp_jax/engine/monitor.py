@@ -38,10 +38,10 @@ class Monitor:
             console.print(f"Warning: {message}", soft_wrap=True, markup=False, highlight=False)
 
     @contextlib.contextmanager
-    def bar(self, title: str, total: int) -> Iterator[Callable[[int], None]]:
+    def bar(self, title: str, total: int, status: str = "compiling") -> Iterator[Callable[[int], None]]:
         """Yields a function to call with the step reached."""
         columns = TextColumn(title), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
-        self._status = "compiling"
+        self._status = status
         hidden = not self._console.is_terminal
         with Progress(*columns, TextColumn("{task.description}"), console=self._console, disable=hidden) as progress:
             task = progress.add_task(self._status, total=total)

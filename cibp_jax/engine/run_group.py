@@ -107,11 +107,7 @@ class RunGroup:
         for slot, run in enumerate(self.runs):
             if run.status == "done" and runtime.is_leader():
                 models[slot] = task.method.finalize(models[slot], task.held(run), task.tuning(run))
-        whole = [
-            {"model": model, "scaling": task.rows(run).scaling._asdict()}
-            for model, run in zip(models, self.runs, strict=True)
-        ]
-        return Saved.of(jax.tree.map(lambda *leaves: np.stack(leaves), *whole), self.step, self.runs)
+        return Saved.of(task.delivered(models, self.runs), self.step, self.runs)
 
     def close(self) -> None:
         self._feed.close()

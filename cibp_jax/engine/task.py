@@ -4,6 +4,7 @@ import dataclasses
 import functools
 
 import jax
+import numpy as np
 
 from cibp_jax.config.job import JobOptions
 from cibp_jax.data.dataset import Dataset, Fold
@@ -12,7 +13,7 @@ from cibp_jax.engine import placement, runtime
 from cibp_jax.engine.plan import Run, Schedule, plan_schedule
 from cibp_jax.engine.rows import FoldRows
 from cibp_jax.errors import UserError
-from cibp_jax.protocol import Held, Method, Prepared, Problem
+from cibp_jax.protocol import Held, Method, Prepared, Problem, Tree
 
 _RESIDENT_SHARE = 0.4  # Of a device's memory.
 
@@ -25,6 +26,7 @@ class Task:
     dataset: Dataset
     folds: list[Fold]
     options: JobOptions
+    outdated: bool = False  # The workdir was begun when the method trained differently.
     _by_fold: dict[int, Held] = dataclasses.field(default_factory=dict)
     _prepared: dict[tuple[int, int], Prepared] = dataclasses.field(default_factory=dict)
 
@@ -77,6 +79,14 @@ class Task:
         if (run.seed, run.fold) not in self._prepared:
             self._prepared[run.seed, run.fold] = self.method.prepare(self.held(run))
         return self._prepared[run.seed, run.fold]
+
+    def delivered(self, models: list[Tree], runs: list[Run]) -> Tree:
+        """What prediction needs, with a first axis of runs."""
+        whole = [
+            {"model": model, "scaling": self.rows(run).scaling._asdict()}
+            for model, run in zip(models, runs, strict=True)
+        ]
+        return jax.tree.map(lambda *leaves: np.stack(leaves), *whole)
 
     def tuning(self, run: Run) -> dict[str, float]:
         return {**self.method.settings.tuning(), **run.setting}

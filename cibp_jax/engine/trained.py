@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import math
+import warnings
 from collections.abc import Callable, Sequence
 
 import jax
@@ -11,14 +12,15 @@ import numpy as np
 from jax import Array
 
 from cibp_jax.config.settings import Settings
+from cibp_jax.core.backend import full_precision
 from cibp_jax.data.dataset import Variable
 from cibp_jax.data.scaling import Scaling, store
 from cibp_jax.engine.placement import unstack
 from cibp_jax.engine.plan import Run, choose, criterion
 from cibp_jax.engine.rows import collect, on_stored, padded_blocks
-from cibp_jax.engine.workdir import Workdir
-from cibp_jax.errors import UserError
-from cibp_jax.protocol import Batch, Method, Outputs, Problem, Tree
+from cibp_jax.engine.workdir import Workdir, outdated_message
+from cibp_jax.errors import DataWarning, UserError
+from cibp_jax.protocol import Batch, Candidate, Method, Outputs, Problem, Tree
 
 __all__ = ["Run", "Trained"]
 
@@ -40,10 +42,14 @@ class Trained:
         damage: list[str] = []
         for part in workdir.parts(name):
             if final := part.final.newest(damage.append):
-                arrays, records = final[0], final[1]["runs"]
-                for fields, own in zip(records, unstack(arrays, len(records)), strict=True):
-                    # By index, since parts copied together may overlap.
-                    runs[fields["index"]], saved[fields["index"]] = Run(**fields), own
+                for run, own in zip(final.runs, unstack(final.arrays, len(final.runs)), strict=True):
+                    runs[run.index], saved[run.index] = run, own  # By index, since parts copied together may overlap.
+        if len(runs) < count and workdir.read_config()["format_version"] < method.since_format:
+            if not runs:
+                raise UserError(outdated_message(name, workdir))
+            warnings.warn(outdated_message(name, workdir), DataWarning, stacklevel=2)
+            for index in set(range(count)) - runs.keys():
+                runs[index], saved[index] = dataclasses.replace(runs[min(runs)], index=index, status="unfinished"), None
         if len(runs) < count:
             raise UserError(
                 " ".join([*damage, f"Only {len(runs)} of the {count} runs of {name} in {workdir.path} have finished."])
@@ -68,6 +74,10 @@ class Trained:
 
     def model(self, run: Run) -> Tree:
         return self._saved[run.index]["model"]
+
+    def candidates(self, run: Run) -> list[Candidate]:
+        """What the run chose among, best first. Empty if the method makes no such choice."""
+        return self.method.candidates(self.model(run))
 
     def scaling(self, run: Run) -> Scaling:
         return Scaling(**self._saved[run.index]["scaling"])
@@ -107,7 +117,7 @@ class Trained:
         decode = self.method.decode
         if decode is None:
             raise UserError(f"{self.name} has no decoder. cibp_vae and cvae have one.")
-        return jax.jit(lambda model, scaling, *codes: scaling.raw_inputs(decode(model, *codes)))
+        return jax.jit(full_precision(lambda model, scaling, *codes: scaling.raw_inputs(decode(model, *codes))))
 
     @functools.cached_property
     def _scores(self) -> Callable[[Tree, Batch], Outputs]:

@@ -16,7 +16,7 @@ from cibp_jax.data.locks import MARKER, locked
 from cibp_jax.engine.checkpoint import Checkpoints, names_in
 from cibp_jax.errors import UserError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _GATE_SECONDS = 600
 _RESTORE = "Restore it from a copy, or train again in another --workdir. Nothing was changed."
 
@@ -151,6 +151,13 @@ class Workdir:
                     message += f" This disk has no flock, so if that job was killed, delete {timeout.lock_file}."
                 raise UserError(message) from None
             yield
+
+
+def outdated_message(method: str, workdir: Workdir) -> str:
+    return (
+        f"{method} has changed since {workdir.path} was begun, so its unfinished runs need a new --workdir. "
+        "The finished ones are kept, and still predict."
+    )
 
 
 def write_json(path: Path, value: Any) -> None:

@@ -5,10 +5,10 @@ from contextlib import contextmanager
 from typing import Any
 
 import flax.linen as nn
-import jax
 import jax.numpy as jnp
 from jax import Array
 
+from cibp_jax.core.backend import full_precision
 from cibp_jax.core.batch_axis import across_devices, batch_mean
 from cibp_jax.nets.conv import ConvBlock
 from cibp_jax.nets.mlp import MLP
@@ -16,6 +16,7 @@ from cibp_jax.nets.mlp import MLP
 MOMENTUM = 0.9
 
 
+@full_precision
 def batch_slopes(activations: Array, unexplained: Array, precision: Array, axis_name: str | None) -> Array:
     """The confounders' coefficients in a regression of (rows, width) `activations` on the label and confounders.
 
@@ -24,8 +25,7 @@ def batch_slopes(activations: Array, unexplained: Array, precision: Array, axis_
     inverse covariance: by the Frisch-Waugh theorem that is the same as having the label's columns in the design.
     """
     centred = activations - batch_mean(activations, axis_name)
-    with jax.default_matmul_precision("highest"):
-        return precision @ across_devices(unexplained.T @ centred / len(centred), axis_name)
+    return precision @ across_devices(unexplained.T @ centred / len(centred), axis_name)
 
 
 @contextmanager

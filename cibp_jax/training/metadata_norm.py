@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from cibp_jax.core.backend import full_precision
 from cibp_jax.nets.metadata_norm import MOMENTUM, after_each_layer, batch_slopes
 from cibp_jax.protocol import Batch, Held, Prepared, Problem, Step, Tree
 from cibp_jax.statistics.erasure import residuals
@@ -51,7 +52,7 @@ def metadata_norm(problem: Problem, own_network: bool) -> Transform:
             stats, running = model["stats"], {}
             deviations = (batch.c - stats["centre"]) * batch.c_known  # A missing value counts as the mean.
 
-            @jax.default_matmul_precision("highest")
+            @full_precision
             def normalise(name: str, activations: Array) -> Array:
                 unfitted = jnp.zeros((deviations.shape[1], activations.shape[1]))
                 slopes = running[name] = stats["slopes"].get(name, unfitted)

@@ -145,7 +145,8 @@ class Vae:
         )
         code = sample.code
         if step is not None and "factors" in step.context:
-            code *= anchors.audible(step.context["factors"], self.units, step.number / self.settings.total_steps)
+            progress = jnp.where(step.tuning["anchor"] > 0, step.number / self.settings.total_steps, 1)
+            code *= anchors.audible(step.context["factors"], self.units, progress)
         codes = jnp.concatenate([self.task_code(scores, batch.y), code], axis=1)
         decoded, decoder_stats = self._run("decoder", model, codes, step)
         terms = elbo.elbo_terms(
@@ -179,6 +180,10 @@ class Vae:
 
     def step(self, state: State, batches: Mapping[str, Batch], step: Step) -> tuple[State, dict[str, Array]]:
         params, rate = state.model["params"], step.tuning["learning_rate"]
+        if self.gated:  # `init` cannot know a swept α, so the first step puts the switches at 1/2 under it.
+            shift = jnp.log((self.settings.alpha or 1) / step.tuning["alpha"]) * (step.number == 0)
+            log_a = params["sticks"]["log_a"] + shift * (jnp.arange(self.units) < self.switches)
+            params = {**params, "sticks": {**params["sticks"], "log_a": log_a}}
         grads, (stats, figures) = jax.grad(self.loss, has_aux=True)(params, state.model, batches, step)
         if not self.paper:
             total = self.settings.total_steps
