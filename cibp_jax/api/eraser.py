@@ -10,7 +10,8 @@ from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from cibp_jax.config.data import ColumnOptions
-from cibp_jax.data.columns import MAX_LEVELS, read_categories, read_numbers, read_variable
+from cibp_jax.data.columns import MAX_LEVELS, read_categories, read_variable
+from cibp_jax.data.identity import by_index
 from cibp_jax.data.naming import name_rows
 from cibp_jax.data.table import find_column, read_table
 from cibp_jax.errors import UserError
@@ -36,6 +37,7 @@ class ConfounderEraser(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             label's name is "y", and an array's columns are "0", "1" and so on.
         max_directions: Erase at most this many directions, the strongest. Without it, confounders that show in
             nearly every direction of the features are refused, since erasing them would leave nothing.
+        missing: Codes that mean missing in a confounder, such as -9999. "none" says that every value is real.
 
     Attributes:
         mean_, readouts_, patterns_: The map is x − (x − mean_) @ readouts_ @ patterns_.
@@ -52,11 +54,13 @@ class ConfounderEraser(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         categorical: Sequence[str] = (),
         continuous: Sequence[str] = (),
         max_directions: int | None = None,
+        missing: Sequence[str | float] = (),
     ) -> None:
         self.shrink = shrink
         self.categorical = categorical
         self.continuous = continuous
         self.max_directions = max_directions
+        self.missing = missing
 
     def fit(self, X: Any, y: Any = None, confounders: Any = None, groups: Any = None) -> Self:
         """Finds the directions to erase. Pandas objects are matched by their index, and anything else by position.
@@ -85,7 +89,7 @@ class ConfounderEraser(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         if groups is not None:
             members = _complete(read_categories(tables["groups"].iloc[:, 0])[0], "groups").astype(int)
 
-        options = ColumnOptions(categorical=self.categorical, continuous=self.continuous)  # type: ignore[arg-type]
+        options = ColumnOptions(categorical=self.categorical, continuous=self.continuous, missing=self.missing)  # type: ignore[arg-type]
         labels = np.zeros(len(x), int) if y is None else _labels(table, options, x, members)
         columns, self.categorical_ = [], []
         for name in names:
@@ -131,8 +135,12 @@ class ConfounderEraser(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
 
 def _matched(features: Any, rows: int, **given: Any) -> dict[str, pd.DataFrame]:
     """Each of `given` as a table in the order of `features`. An array is taken to be in the order of the label."""
-    indexed = (each for each in (features, *given.values()) if isinstance(each, pd.DataFrame | pd.Series))
-    index = getattr(next(indexed, None), "index", None)
+    indexed = (
+        (name, each.index)
+        for name, each in ({"X": features} | given).items()
+        if isinstance(each, pd.DataFrame | pd.Series)
+    )
+    main, index = next(indexed, ("X", None))
     tables = {}
     for name, values in given.items():
         if values is None:
@@ -141,7 +149,7 @@ def _matched(features: Any, rows: int, **given: Any) -> dict[str, pd.DataFrame]:
         frame = pd.DataFrame(values if plain else np.asarray(values)).infer_objects()
         parts = values.values() if isinstance(values, dict) else [values]
         if index is not None and any(isinstance(part, pd.DataFrame | pd.Series) for part in parts):
-            frame = frame if frame.index.equals(index) else frame.loc[index]
+            frame = frame.iloc[by_index(index, frame.index, name, main=main)]
         if len(frame) != rows or frame.empty:
             raise UserError(f"X has {rows:,} rows, but {name} has {len(frame):,} rows and {frame.shape[1]} columns.")
         tables[name] = read_table(frame.reset_index(drop=True))
@@ -161,13 +169,13 @@ def _may_be_codes(table: pd.DataFrame, name: str, values: np.ndarray, options: C
 def _labels(table: pd.DataFrame, options: ColumnOptions, x: np.ndarray, groups: np.ndarray) -> np.ndarray:
     """Integer classes, however many, or float amounts."""
     column = table[_LABEL]
-    if _is_among(table, _LABEL, options.continuous):
-        return _complete(read_numbers(column), _LABEL)
-    if column.dtype.kind not in "iuf" or _is_among(table, _LABEL, options.categorical):
+    as_amounts = _is_among(table, _LABEL, options.continuous)
+    if not as_amounts and (column.dtype.kind not in "iuf" or _is_among(table, _LABEL, options.categorical)):
         return _complete(read_categories(column)[0], _LABEL).astype(int)
-    values = _complete(read_numbers(column), _LABEL)
+    label = read_variable(table, _LABEL, options)
+    values = _complete(label.values, _LABEL)
     distinct, classes = np.unique(values, return_inverse=True)
-    if len(distinct) <= max(2, len(values) / _ROWS_PER_CLASS) or read_variable(table, _LABEL, options).categorical:
+    if label.categorical or (not as_amounts and len(distinct) <= len(values) / _ROWS_PER_CLASS):
         return classes
     jumps = _may_be_codes(table, _LABEL, values, options) and act_as_codes(values, x, np.zeros(len(x), int), groups)
     return classes if jumps else values
