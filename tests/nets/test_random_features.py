@@ -2,6 +2,9 @@ import jax
 import numpy as np
 import pytest
 from scipy import ndimage
+from sklearn.linear_model import RidgeClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 from cibp_jax.nets import random_features
 
@@ -28,10 +31,11 @@ def test_the_finest_level_is_a_thresholded_convolution():
 
 def test_a_linear_head_reads_a_texture_that_no_pixel_shows():
     rng = np.random.default_rng(0)
-    upright = np.arange(60) % 2 == 0
-    stripes = np.sin(np.arange(16) + rng.uniform(0, 2 * np.pi, (60, 1, 1))) + rng.normal(size=(60, 16, 16))
+    upright = np.arange(120) % 2 == 0
+    stripes = np.sin(np.arange(16) + rng.uniform(0, 2 * np.pi, (120, 1, 1))) + rng.normal(size=(120, 16, 16))
     pictures = np.where(upright[:, None, None], stripes, stripes.mT)[..., None].astype(np.float32)
-    features = np.asarray(jax.jit(random_features.apply)(random_features.fit(pictures[:30], seed=0), pictures))
-    features = features - features[:30].mean(0)
-    scores = features[30:] @ features[:30][upright[:30]].mean(0)
-    assert ((scores > 0) == upright[30:]).mean() > 0.9
+    features = np.asarray(jax.jit(random_features.apply)(random_features.fit(pictures[:60], seed=0), pictures))
+    head = make_pipeline(StandardScaler(), RidgeClassifier())
+    assert head.fit(features[:60], upright[:60]).score(features[60:], upright[60:]) > 0.9
+    pixels = pictures.reshape(120, -1)
+    assert head.fit(pixels[:60], upright[:60]).score(pixels[60:], upright[60:]) < 0.7
