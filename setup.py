@@ -2,12 +2,13 @@
 
 import sys
 
-from setuptools import setup
-
 if sys.version_info >= (3, 15):
     sys.exit(
         "cibp_jax needs Python 3.14, because two libraries have no build for later versions: array_record, which "
         "tensorflow-datasets needs, and dm-tree, which distrax needs. Use Python 3.14, or run launch/quickstart.sh, "
         "which finds or fetches it."
     )
+
+from setuptools import setup
+
 setup()

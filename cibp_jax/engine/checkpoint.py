@@ -211,12 +211,15 @@ def _without_tracebacks() -> Iterator[None]:
             show(failure)
 
     def wanted(record: logging.LogRecord) -> bool:
-        return "orbax" not in record.pathname
+        return "orbax" not in record.pathname and "tensorstore_spec" not in str(record.msg)
 
+    loggers = get_absl_logger(), logging.getLogger("asyncio")
     sys.unraisablehook = unraisable
-    get_absl_logger().addFilter(wanted)
+    for logger in loggers:
+        logger.addFilter(wanted)
     yield
-    get_absl_logger().removeFilter(wanted)
+    for logger in loggers:
+        logger.removeFilter(wanted)
     sys.unraisablehook = show
 
 

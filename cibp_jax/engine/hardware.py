@@ -1,7 +1,7 @@
 """Tells the user which devices a job has, and which it is missing."""
 
-import importlib.metadata
 import os
+from importlib.metadata import entry_points
 
 import jax
 
@@ -21,7 +21,7 @@ def unused_gpu_advice() -> str | None:
     hidden = jax.config.jax_platforms == "cpu" or os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")  # type: ignore[attr-defined]
     if hidden or jax.default_backend() != "cpu" or not any(map(os.path.exists, _NVIDIA_DRIVER_FILES)):
         return None
-    if any("cuda" in plugin.name for plugin in importlib.metadata.entry_points(group="jax_plugins")):
+    if any("cuda" in plugin.name for plugin in entry_points(group="jax_plugins")):
         remedy = "Check that nvidia-smi lists it, with CUDA version 13 or later, and that this job was given a GPU."
     else:
         remedy = 'In the cibp_jax checkout, run: pip install ".[cuda]"'

@@ -16,17 +16,19 @@ def report_network_use(event, arguments):
 def main():
     sys.addaudithook(report_network_use)
     sys.modules["torch"] = None  # tensorboardX would spend seconds importing it.
+    import jax
     from jax._src.lib import _jax
 
-    from cibp_jax.api import results
     from cibp_jax.cli import main as cli
     from cibp_jax.engine import runtime
 
     _jax.make_gloo_tcp_collectives = functools.partial(_jax.make_gloo_tcp_collectives, hostname="127.0.0.1")
-    if "SLOW_RESULTS" in os.environ:  # Outlasts the time that JAX gives a job's processes to leave together.
-        runtime._SHUTDOWN_SECONDS, write = 3, results.write_results
-        results.write_results = lambda *arguments, **keywords: (time.sleep(5), write(*arguments, **keywords))
-    cli.main()
+    if "WORK_ON" in os.environ:
+        runtime._SHUTDOWN_SECONDS = 3
+    status = cli.run(sys.argv[1:])
+    if "WORK_ON" in os.environ and jax.process_index() == 0:
+        time.sleep(5)  # Outlasts the time that JAX gives a job's processes to leave together.
+    sys.exit(status)
 
 
 if __name__ == "__main__":

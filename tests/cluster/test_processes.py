@@ -110,9 +110,9 @@ def test_two_processes_outlive_a_signal_and_a_death_and_equal_one(job, uninterru
     assert leader.wait(30) != 0
     assert "the same command resumes" in leader.output() and "Traceback" not in leader.output(), leader.output()
 
-    leader, other = job.start_two({"SLOW_RESULTS": "1"})
+    leader, other = job.start_two({"WORK_ON": "1"})
     assert [leader.wait(WAIT), other.wait(WAIT)] == [0, 0], leader.output() + other.output()
-    for line in ("resuming from step", "Saved in"):
+    for line in ("Backend: cpu, with 2 devices in 2 processes.", "resuming from step", "Saved in"):
         assert line in leader.output() and line not in other.output()
     assert (job.workdir / "train.log").read_text().count("step 40/40") == 1
     model = cibp_jax.load(job.workdir)

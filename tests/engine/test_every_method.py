@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 from types import SimpleNamespace
+from unittest import mock
 
 import jax
 import numpy as np
@@ -28,22 +29,24 @@ STEPS = 3
 CASES = {name: {"method": name} for name in method_names()}
 CASES["batch norm, dropout and shifts"] = {
     "method": "cfnet",
-    "network": "conv",
-    "channels": 2,
     "batch_norm": True,
     "dropout": 0.2,
     "shift": 1,
 }
+CASES["pictures, and the convolutional decoder"] = {"method": "cvae", "shape": (10, 8, 2)}
+# One block, just wide enough for an accelerator to use XLA's own convolution.
+NETWORK = {"network": "conv", "channels": 9, "units": 4}
 
 
 @pytest.fixture(scope="module", params=CASES)
 def job(request, quick_compilation):
     """A sweep, and its last run trained alone on one device."""
-    table = tiny.table()
-    beats = np.random.default_rng(1).normal(size=(len(table), 8, 2)) + table[["x0", "x1"]].to_numpy()[:, None]
-    keywords = {**tiny.JOB, "table": table, "inputs": beats.astype(np.float32), "network": "mlp", "units": 4}
+    table, case = tiny.table(), dict(CASES[request.param])
+    noise = np.random.default_rng(1).normal(size=(*case.pop("shape", (8, 2))[:-1], len(table), 2))
+    inputs = np.moveaxis(noise + table[["x0", "x1"]].to_numpy(), -2, 0)
+    keywords = {**tiny.JOB, **NETWORK, "table": table, "inputs": inputs.astype(np.float32)}
     keywords |= {"steps": STEPS, "validate_every": STEPS, "batch_size": 16, "seeds": 2}
-    asked = Request.of({**keywords, "sweep": "learning_rate=0.01,0.003", **CASES[request.param]})
+    asked = Request.of({**keywords, "sweep": "learning_rate=0.01,0.003", **case})
     runtime.start(asked.job)
     dataset = load_dataset(asked.data)
     folds = make_folds(dataset, None, 0)
@@ -56,13 +59,15 @@ def job(request, quick_compilation):
 def last_run(task, runs, data_parallel):
     task.options = dataclasses.replace(task.options, data_parallel=data_parallel)
     with contextlib.closing(RunGroup(task, [dataclasses.replace(run, history={}) for run in runs])) as group:
-        group.advance()
+        with mock.patch("jax.lax.conv_general_dilated", wraps=jax.lax.conv_general_dilated) as xla_convolution:
+            group.advance()
         group.validate()
         snapshot, run = group.snapshot(), group.runs[-1]
         delivered = unstack(group.finish()[0], len(runs))[-1]["model"]
     assert run.status == "done"
     return SimpleNamespace(
         snapshot=snapshot,
+        used_xla_convolution=xla_convolution.called,
         optimizer=jax.tree.leaves(unstack(jax.device_get(group._states.optimizer), len(runs))[-1]),
         history=run.history,
         judged=task.method.validate(delivered, task.held(run), task.tuning(run)),
@@ -80,6 +85,8 @@ def test_a_run_in_a_vmapped_sweep_split_over_four_devices_equals_it_alone_on_one
     """The sweep takes the accelerators' path, and the run alone took the CPU's."""
     with accelerator_paths(True):
         found = last_run(job.task, job.runs, data_parallel=4)
+    convolutional = "ConvBlock" in str(jax.tree.structure(found.snapshot.arrays))
+    assert (found.used_xla_convolution, job.alone.used_xla_convolution) == (convolutional, False)
     assert_same_gradients(found.optimizer, job.alone.optimizer)
     tiny.assert_close((found.history, found.judged), (job.alone.history, job.alone.judged), rtol=2e-3, atol=2e-4)
 

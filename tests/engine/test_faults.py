@@ -1,10 +1,16 @@
 """Nothing is lost, and nothing wrong is kept."""
 
+import contextlib
 import errno
 import json
+import os
 import shutil
 import signal
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import orbax.checkpoint as ocp
@@ -87,8 +93,52 @@ def test_damaged_checkpoints_are_named_and_passed_over(damaged, then, tmp_path, 
     assert Checkpoints(tmp_path / PART / "progress").steps() == [6, 4]
     for step in damaged:
         damage(tmp_path / PART / f"progress/{step}")
+    before = {f"{step}.damaged1": tiny.contents(tmp_path / PART / f"progress/{step}") for step in damaged}
     tiny.assert_identical(tiny.results(tiny.train(tmp_path, checkpoint_seconds=0)), uninterrupted)
     assert "progress/6 is damaged" in capsys.readouterr().err and then in log_of(tmp_path)
+    assert {path.name: tiny.contents(path) for path in (tmp_path / PART / "progress").iterdir()} == before
+
+
+def failing_disk(how, number):
+    """The ways in which a disk's error reaches the reader of a checkpoint."""
+    error, listdir, read = OSError(number, os.strerror(number)), os.listdir, Path.read_bytes
+    if how == "python":
+        yield mock.patch.object(ocp.CheckpointManager, "restore", side_effect=error)
+    elif how == "tensorstore":
+        quoted = ValueError(f"UNAVAILABLE: Error reading local file [os_error_code='{number}']")
+        yield mock.patch.object(ocp.CheckpointManager, "restore", side_effect=quoted)
+    elif how == "as a missing file":
+        yield mock.patch.object(ocp.CheckpointManager, "restore", side_effect=FileNotFoundError("No manifest."))
+        yield mock.patch.object(
+            Path, "read_bytes", lambda path: fail(error) if "progress" in path.parts else read(path)
+        )
+    else:
+        yield mock.patch("os.listdir", lambda path: fail(error) if Path(path).name == how else listdir(path))
+
+
+def fail(error):
+    raise error
+
+
+@pytest.mark.parametrize("number", [errno.EIO, errno.ESTALE])
+def test_a_failing_disk_stops_the_job_and_loses_nothing(number, tmp_path, uninterrupted):
+    tiny.interrupt(tmp_path, checkpoint_seconds=0)
+    before = tiny.contents(tmp_path / "checkpoints")
+    for how in ("python", "tensorstore", "as a missing file", "progress", "plain"):
+        with contextlib.ExitStack() as stack, pytest.raises(UserError, match=f"Could not read.*{os.strerror(number)}"):
+            for patch in failing_disk(how, number):
+                stack.enter_context(patch)
+            tiny.train(tmp_path)
+        assert tiny.contents(tmp_path / "checkpoints") == before, how
+    tiny.assert_identical(tiny.results(tiny.train(tmp_path)), uninterrupted)
+    assert "resuming from step 6." in log_of(tmp_path)
+
+
+def test_an_error_that_does_not_repeat_is_not_damage(tmp_path):
+    checkpoints = Checkpoints(tmp_path)
+    checkpoints.save(1, {"w": np.ones(2)}, {"step": 1})
+    with mock.patch.object(Checkpoints, "_read", side_effect=[FileNotFoundError(), checkpoints.newest(pytest.fail)]):
+        assert checkpoints.newest(pytest.fail).step == 1
 
 
 def test_a_damaged_final_model_never_predicts_and_is_trained_again(tmp_path, uninterrupted):
@@ -97,6 +147,7 @@ def test_a_damaged_final_model_never_predicts_and_is_trained_again(tmp_path, uni
     with pytest.raises(UserError, match=r"final/12 is damaged.*Run the same `cibp train`"):
         cibp_jax.load(tmp_path).predict(tiny.table())
     tiny.assert_identical(tiny.results(tiny.train(tmp_path)), uninterrupted)
+    assert sorted(os.listdir(tmp_path / PART / "final")) == ["12", "12.damaged1"]
 
 
 @pytest.mark.parametrize("harm", ["flip", "empty", "delete"])
@@ -168,7 +219,8 @@ def test_another_job_is_refused_and_changes_nothing(changes, message, tmp_path):
         ("report.html", "mine", "report.html from something else"),
         ("config.json", '{"mine": 1}', "was not written by `cibp train`"),
         ("config.json", '{"format_ver', "is damaged"),
-        ("config.json", '{"format_version": 2, "version": "9.0"}', r"a newer cibp_jax \(9.0\)"),
+        ("config.json", '{"format_version": 1}', "is damaged: .*missing .*`asked`. Restore it"),
+        ("config.json", '{"format_version": 99, "version": "9.0"}', r"a newer cibp_jax \(9.0\)"),
     ],
 )
 def test_files_that_are_not_ours_are_not_written_over(name, text, message, tmp_path):
@@ -189,6 +241,25 @@ def test_a_workdir_in_use_is_refused(held, share, tmp_path):
     with Workdir(tmp_path).claim(*held), pytest.raises(UserError, match="Another job is using"):
         tiny.train(tmp_path, slice=share)
     assert [path.name for path in tmp_path.iterdir()] == ["locks"]
+
+
+@pytest.mark.parametrize("number", [errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP])
+def test_a_disk_without_flock_still_keeps_two_jobs_apart(number, tmp_path, uninterrupted, monkeypatch):
+    monkeypatch.setattr("fcntl.flock", lambda *_: fail(OSError(number, os.strerror(number))))
+    for share in (None, "0/2"):
+        with Workdir(tmp_path).claim(), pytest.raises(UserError, match=r"Another job.*delete .*0-of-1\.held"):
+            tiny.train(tmp_path, slice=share)
+    tiny.assert_identical(tiny.results(tiny.train(tmp_path)), uninterrupted)
+
+
+def test_a_job_killed_on_a_disk_without_flock_does_not_block_the_next(tmp_path, monkeypatch):
+    code = "import filelock, os, sys; lock = filelock.SoftFileLock(sys.argv[1]); lock.acquire(); os._exit(0)"
+    subprocess.run([sys.executable, "-c", code, tmp_path / "locks/0-of-1.held"], check=True)
+    assert os.listdir(tmp_path / "locks") == ["0-of-1.held"]
+    monkeypatch.setattr("fcntl.flock", lambda *_: fail(OSError(errno.ENOLCK, "No locks available")))
+    with Workdir(tmp_path).claim():
+        pass
+    assert not list(tmp_path.glob("locks/*.held"))
 
 
 def test_parts_that_overlap_give_each_run_its_own_model(tmp_path):
