@@ -26,14 +26,15 @@ from cibp_jax.protocol import Step
 from tests.engine import tiny
 
 STEPS = 3
-CASES = {name: {"method": name} for name in method_names()}
+UNDER_PMAP = ["cfnet", "cibp_vae"]  # Those of examples/. They come first, so that their jobs are made once.
+CASES = {name: {"method": name} for name in (*UNDER_PMAP, *method_names())}
 CASES["batch norm, dropout and shifts"] = {
     "method": "cfnet",
     "batch_norm": True,
     "dropout": 0.2,
     "shift": 1,
 }
-CASES["pictures, and the convolutional decoder"] = {"method": "cvae", "shape": (10, 8, 2)}
+CASES["cvae"]["shape"] = (10, 8, 2)  # Large enough for the decoder to convolve too.
 # One block, just wide enough for an accelerator to use XLA's own convolution.
 NETWORK = {"network": "conv", "channels": 9, "units": 4}
 
@@ -91,6 +92,7 @@ def test_a_run_in_a_vmapped_sweep_split_over_four_devices_equals_it_alone_on_one
     tiny.assert_close((found.history, found.judged), (job.alone.history, job.alone.judged), rtol=2e-3, atol=2e-4)
 
 
+@pytest.mark.parametrize("job", UNDER_PMAP, indirect=True)
 def test_the_same_step_runs_under_pmap(job):
     task, run = job.task, job.runs[-1]
     key, prepared, train = run_key(run.seed, run.fold), task.prepared(run), task.folds[0].train
