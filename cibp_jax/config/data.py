@@ -5,6 +5,8 @@ from typing import Any
 
 from cibp_jax.config.options import Options, option
 
+MAX_FOLDS = 100
+
 
 @dataclasses.dataclass(frozen=True)
 class ColumnOptions(Options):
@@ -37,11 +39,21 @@ class DataOptions(ColumnOptions):
     data_option: tuple[str, ...] = option((), "name=value, a parameter of a built-in dataset.", repeated=True)
     data_seed: int = option(0, "Seeds the split and whatever a built-in dataset draws.", low=0, high=2**31 - 1)
     inputs: Any = option(
-        None, "A .npy, .npz or .npz:key whose rows match the table's; a column of file paths; or feature columns."
+        None,
+        "A .npy, .npz or .npz:key whose rows match the table's; a column of file paths; feature columns; "
+        "or tables of features, as a.tsv,b.tsv.",
     )
     known: tuple[str, ...] = option((), "Columns that the report compares with the codes. Training never sees them.")
     split: str | None = option(None, "A column of train, val and test. A value such as test_site2 adds a test set.")
-    folds: int | None = option(None, "Cross-validate over this many grouped, stratified folds.", low=2, high=100)
+    folds: int | str | None = option(
+        None,
+        "Cross-validate over this many grouped, stratified folds, or over your own column of folds.",
+        low=2,
+        high=MAX_FOLDS,
+    )
+    holdout: str | None = option(
+        None, "A column, such as site, whose levels are each tested whole: one fold a level, or --folds of them."
+    )
     input_shape: tuple[int, ...] = option((), "Resize pictures to height,width or volumes to x,y,z.", low=1, high=4096)
     channel_axis: str = option(
         "auto", "Where an array of --inputs has its channels or leads.", choices=("auto", "last", "first", "none")
@@ -55,3 +67,8 @@ class DataOptions(ColumnOptions):
         None, "The suffix of WFDB beat annotations (atr, if every record has it), or none to detect the beats."
     )
     orientation: str | None = option(None, "Where the axes point, such as RAS or LPS, in volumes that do not say.")
+
+    @classmethod
+    def parse(cls, name: str, value: Any) -> Any:
+        names_column = name == "folds" and isinstance(value, str) and any(map(str.isalpha, value))
+        return value if names_column else super().parse(name, value)

@@ -101,6 +101,9 @@ class ApplyOptions(WorkdirOptions):
 
     table: Any = option(None, "The new table, one row per example.")
     inputs: Any = option(None, "The new inputs, given as in training. Default: the columns used in training.")
+    id: str | None = option(None, "The column that identifies a row. Default: that of training, if the table has it.")
+    missing: tuple[str, ...] = option((), "Codes that mean missing, besides those of training; or none.")
+    extrapolate: bool = option(False, "Accept rows on a scale unlike the training rows', with a warning.")
     output: str | None = option(None, "The file to write: .csv, or for encode also .npz.")
     method: str | None = option(None, "Which method, if the workdir holds several.")
     run: int | None = option(

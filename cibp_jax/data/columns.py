@@ -3,7 +3,7 @@
 import collections
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -33,8 +33,8 @@ class Roles(NamedTuple):
     notes: tuple[str, ...]
 
 
-def read_roles(table: pd.DataFrame, options: ColumnOptions) -> Roles:
-    """The label, confounders and groups of a table from `read_table`."""
+def read_roles(table: pd.DataFrame, options: ColumnOptions, taken: Iterable[str] = ()) -> Roles:
+    """The label, confounders and groups of a table from `read_table`. The columns `taken` have other jobs."""
     if options.label is None:
         raise UserError(f"Pass --label, the column to predict. The table has {name_some(table.columns)}.")
     label_column = find_column(table, options.label, "--label")
@@ -54,7 +54,7 @@ def read_roles(table: pd.DataFrame, options: ColumnOptions) -> Roles:
     if options.id is not None:
         read_ids(table, options.id)
     if options.group is None:
-        refuse_forgotten_group(table, label, set(role_flags(table, options)))
+        refuse_forgotten_group(table, label, {*role_flags(table, options), *taken})
     groups, group_notes = _read_groups(table, group_column(table, options))
 
     notes = [*table.attrs.get("notes", ()), *describe(table, label, "Label")]
@@ -112,7 +112,7 @@ def read_variable(table: pd.DataFrame, name: str, options: ColumnOptions) -> Var
                     f"The intersection {name!r} needs categories, but {part!r} is an amount. "
                     f"Add a column of its bands, or pass --categorical={part} if it holds codes."
                 )
-    column = _column(table, name, missing)
+    column = read_column(table, name, missing)
     as_codes = column.name in [find_column(table, other, "--categorical") for other in options.categorical]
     as_amounts = column.name in [find_column(table, other, "--continuous") for other in options.continuous]
     if as_codes and as_amounts:
@@ -141,10 +141,11 @@ def read_as_trained(
     table: pd.DataFrame, name: str, levels: tuple[str, ...] | None, codes: Sequence[str] = ()
 ) -> tuple[Variable, list[str]]:
     """A confounder of new rows, coded as it was in training. A category that training never saw counts as missing."""
-    column = _column(table, name, Missing.of(codes), "confounder")
+    column = read_column(table, name, Missing.of(codes), "confounder")
     notes = []
     if levels is None:
         values = read_numbers(column)
+        Missing.of(codes).refuse_others(values, name)
         missing = np.isnan(values)
     else:
         indices, found = read_categories(column)
@@ -190,9 +191,20 @@ def read_categories(column: pd.Series) -> tuple[np.ndarray, tuple[str, ...]]:
     return values, tuple(spelling[key] for key in order)
 
 
+def holds_words(column: pd.Series) -> bool:
+    """Whether a column is text, as opposed to numbers or dates with a few bad cells."""
+    if column.dtype.kind in "biuf":
+        return False
+    words = [word for word in _words(column)[1] if fold(word) not in MISSING_NUMBERS]
+    like_numbers = sum(
+        bool(_LIKE_A_NUMBER.fullmatch(word)) and word.count(".") < 2 for word in words if word[0] not in "([{"
+    )
+    return like_numbers < len(words) / 2 and not _are_dates(words)
+
+
 def describe(table: pd.DataFrame, variable: Variable, role: str) -> list[str]:
     """How a column was read, and what is odd about it."""
-    name, column = variable.name, _column(table, variable.name, Missing.of(()))
+    name, column = variable.name, read_column(table, variable.name, Missing.of(()))
     missing = np.isnan(variable.values)
     present = variable.values[~missing]
     if variable.levels is None:
@@ -215,7 +227,7 @@ def describe(table: pd.DataFrame, variable: Variable, role: str) -> list[str]:
     return notes
 
 
-def _column(table: pd.DataFrame, name: str, missing: Missing, flag: str = "") -> pd.Series:
+def read_column(table: pd.DataFrame, name: str, missing: Missing, flag: str = "") -> pd.Series:
     """A column without its missing codes. An intersection's cells read as f:Guys, and are missing where a part is."""
     parts = [missing.blank(table[part]) for part in columns_of(table, name, flag)]
     if len(parts) == 1:

@@ -1,6 +1,7 @@
 """What every source of data becomes."""
 
 import dataclasses
+import functools
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -27,7 +28,7 @@ class Variable:
 class InputSpec:
     """What one example is, and how to read more like it. Saved with the model as JSON."""
 
-    source: Literal["array", "features", "image", "nifti", "wfdb", "windows"]
+    source: Literal["array", "features", "image", "nifti", "wfdb", "windows", "backbone"]
     shape: tuple[int, ...]  # (features,) or (spatial axes…, channels)
     dtype: str
     channels: tuple[str, ...] = ()  # Names along the last axis: feature columns or leads.
@@ -39,9 +40,10 @@ class InputSpec:
     white: int | None = None  # The value of white in pictures whose files state their depth, as DICOM does.
     orientation: str = "LAS"  # Of a volume whose header names no axes; "header" if all must, "stored" if none may.
     annotator: str | None = None  # The suffix of the WFDB annotation files that place the beats.
+    blocks: tuple[int, ...] = ()  # Widths of a backbone's blocks of features. Any later columns are for fine-tuning.
 
     def __post_init__(self) -> None:
-        for name in ("shape", "channels", "voxel_size"):  # JSON gives them back as lists.
+        for name in ("shape", "channels", "voxel_size", "blocks"):  # JSON gives them back as lists.
             object.__setattr__(self, name, tuple(getattr(self, name)))
 
 
@@ -49,7 +51,7 @@ class InputSpec:
 class Dataset:
     """Examples with their roles. Every array has one entry for each row of `table`."""
 
-    inputs: np.ndarray  # (rows, *spec.shape), finite, in its stored type. May be memory-mapped.
+    inputs: np.ndarray  # (rows, *spec.shape), in its stored type. May be memory-mapped. Only features may be NaN.
     spec: InputSpec
     table: pd.DataFrame
     label: Variable  # Never missing.
@@ -58,9 +60,19 @@ class Dataset:
     groups: np.ndarray  # (rows,) int. Each row is its own group unless the user says otherwise.
     split: np.ndarray | None = None  # (rows,) "train", "val", "test" or "test_…".
     notes: tuple[str, ...] = ()  # How each column was read, and what the user should know about the data.
+    id_column: str | None = None  # The column of `table` that identifies the user's rows.
+    source_rows: np.ndarray | None = None  # (rows,) The user's row of each example, where a record gives several.
+    partition: Variable | None = None  # The column of --holdout or --folds, whose levels are each tested whole.
+    pictures: np.ndarray | None = None  # What a backbone made `inputs` from.
 
     def __len__(self) -> int:
         return len(self.inputs)
+
+    @functools.cached_property
+    def missing(self) -> np.ndarray | None:
+        """(rows, features), true where a value is missing and will be imputed. None if none is."""
+        gaps = np.isnan(self.inputs) if self.inputs.ndim == 2 else None
+        return gaps if gaps is not None and gaps.any() else None
 
 
 class Fold(NamedTuple):
@@ -69,3 +81,4 @@ class Fold(NamedTuple):
     train: np.ndarray
     val: np.ndarray
     tests: dict[str, np.ndarray]  # "test" first. Empty if the user's own split has no test rows.
+    name: str = ""  # The levels of `Dataset.partition` that it tests, if there is one.

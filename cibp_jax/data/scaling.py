@@ -7,7 +7,7 @@ import numpy as np
 
 from cibp_jax.data.dataset import Dataset, Variable
 from cibp_jax.data.naming import name_some
-from cibp_jax.errors import Caution
+from cibp_jax.errors import Caution, UserError
 from cibp_jax.protocol import Batch, Confounder, Problem
 
 _BLOCK_VALUES = 2**22
@@ -42,9 +42,12 @@ class Scaling(NamedTuple):
         return Batch(self.inputs(stored.x), self.labels(stored.y), *self.confounders(stored.c))
 
     def inputs(self, x: Any) -> Any:
-        return ((x.reshape(-1, len(self.x_shift)).astype(np.float32) - self.x_shift) * (1 / self.x_scale)).reshape(
-            x.shape
-        )
+        """A missing feature becomes 0, which is its mean among the training rows."""
+        # A scale of 0 marks a feature that never varied in training, so the model has learned nothing about it.
+        gain = (self.x_scale > 0) / (self.x_scale + (self.x_scale == 0))
+        scaled = ((x.reshape(-1, len(self.x_shift)).astype(np.float32) - self.x_shift) * gain).reshape(x.shape)
+        xp = scaled.__array_namespace__()
+        return xp.where(xp.isnan(scaled), 0, scaled) if x.ndim == 2 else scaled
 
     def raw_inputs(self, x: Any) -> Any:
         return (x.reshape(-1, len(self.x_shift)) * self.x_scale + self.x_shift).reshape(x.shape)
@@ -93,6 +96,9 @@ def fit_scaling(stored: Stored, train: np.ndarray, problem: Problem) -> Scaling:
         x = np.zeros(channels), np.full(channels, 255 if stored.x.dtype == np.uint8 else 1)
     else:
         x = _channel_moments(stored.x, train)
+        if features := sum(problem.spec.blocks):
+            x[1][:features] += 0.01 * np.median(x[1][:features])  # A unit that is all but silent must not be blown up.
+            x[0][features:], x[1][features:] = 0, 1  # Pretrained blocks read these as they are.
     y = (0, 1) if problem.classes else _moments(stored.y[train])
     c_shift, c_scale = np.zeros(problem.confounder_columns), np.ones(problem.confounder_columns)
     for confounder in problem.confounders:
@@ -101,18 +107,38 @@ def fit_scaling(stored: Stored, train: np.ndarray, problem: Problem) -> Scaling:
     return Scaling(*(np.asarray(value, np.float32) for value in (*x, *y, c_shift, c_scale)))
 
 
-def range_warnings(inputs: np.ndarray, scaling: Scaling, problem: Problem) -> list[str]:
-    """A warning if most new rows lie far outside the training rows, or barely vary, as after a change of units."""
+def range_warnings(inputs: np.ndarray, scaling: Scaling, problem: Problem, extrapolate: bool = True) -> list[str]:
+    """Finds new rows that lie far outside the training rows, or barely vary, as after a change of units.
+
+    Unless told to `extrapolate`, it refuses them where there are enough to tell that from a few odd rows.
+    """
     sample = inputs[_spaced(np.arange(len(inputs)), _BLOCK_VALUES // inputs[0].size)].astype(np.float64)
     scaled = scaling.inputs(sample).reshape(len(sample), -1, sample.shape[-1])
-    if scaled[..., 0].size >= _FEWEST_VALUES and scaled.std((0, 1)).max() < _FAINT_SPREAD:
-        return [Caution("the inputs vary far less than those seen in training. Check their units and scale.")]
-    far = np.flatnonzero(np.median(np.abs(scaled).mean(1), axis=0) > (1 if problem.unit_range else _FAR_DEVIATIONS))
-    if not len(far):
+    spread, distance = scaled.std((0, 1)), np.median(np.abs(scaled).mean(1), axis=0)
+    faint = (spread < _FAINT_SPREAD) & (scaled[..., 0].size >= _FEWEST_VALUES)
+    varies = spread > 1e-9
+    far = distance > (1 if problem.unit_range else _FAR_DEVIATIONS)
+    if inputs.ndim == 2:  # One feature in smaller units huddles at what was 0.
+        far |= faint & varies & (distance > 1) & ~np.isnan(sample).any(0)
+    if faint.all():
+        finding, clear = "the inputs vary far less than those seen in training", varies.any()
+    elif far.any():
+        names = problem.spec.channels
+        which = f"values of {name_some(names[index] for index in np.flatnonzero(far))}" if names else "inputs"
+        finding, clear = f"the {which} lie far outside those seen in training", len(inputs) >= 5 or far.mean() > 0.5
+    else:
         return []
-    names = problem.spec.channels
-    which = f"values of {name_some(names[index] for index in far)}" if names else "inputs"
-    return [Caution(f"the {which} lie far outside those seen in training. Check their units and scale.")]
+    if clear and not extrapolate:
+        raise UserError(
+            f"Cannot predict these rows: {finding}. Convert them to the units of training, or pass --extrapolate if "
+            "they are right."
+        )
+    return [Caution(f"{finding}. Check their units and scale.")]
+
+
+def usual_ranges(scaling: Scaling) -> np.ndarray:
+    """(channels, 2), between which nearly all training values lie."""
+    return scaling.x_shift[:, None] + scaling.x_scale[:, None] * np.array([-4.0, 4.0])
 
 
 def _is_picture(dataset: Dataset, train: np.ndarray) -> bool:
@@ -136,12 +162,17 @@ def _moments(values: np.ndarray) -> tuple[float, float]:
 def _channel_moments(inputs: np.ndarray, train: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     size, channels = inputs[0].size, inputs.shape[-1]
     rows = _spaced(train, max(_MAX_FIT_VALUES // size, 256))
-    origin = inputs[rows[0]].reshape(-1, channels)[0].astype(np.float64)  # Keeps a large offset out of the squares.
-    total, squares = np.zeros(channels), np.zeros(channels)
+    examples = inputs[rows[: 256 if inputs.ndim == 2 else 1]].reshape(-1, channels)[:256]
+    origin = np.nan_to_num(np.fmax.reduce(examples).astype(np.float64))  # Keeps a large offset out of the squares.
+    count, total, squares = np.zeros((3, channels))
     for block in np.array_split(rows, min(len(rows), 1 + len(rows) * size // _BLOCK_VALUES)):
         values = inputs[block].reshape(-1, channels) - origin
+        count += len(values)
+        if inputs.ndim == 2:
+            count -= (gaps := np.isnan(values)).sum(0)
+            values[gaps] = 0
         total += values.sum(0)
         squares += np.einsum("ij,ij->j", values, values)
-    count = len(rows) * size / channels
+    count = np.maximum(count, 1)
     spread = np.sqrt(np.maximum(squares / count - (total / count) ** 2, 0))
-    return origin + total / count, np.where(spread > 0, spread, 1)
+    return origin + total / count, np.where(spread > 0, spread, 0 if inputs.ndim == 2 else 1)

@@ -7,10 +7,12 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from cibp_jax.config.data import MAX_FOLDS, DataOptions
 from cibp_jax.data.cells import fold
-from cibp_jax.data.columns import read_categories
+from cibp_jax.data.columns import read_categories, read_column
 from cibp_jax.data.dataset import Dataset, Fold, Variable
 from cibp_jax.data.naming import name_rows, name_some
+from cibp_jax.data.placeholders import Missing
 from cibp_jax.data.table import find_column
 from cibp_jax.errors import Caution, UserError
 
@@ -22,8 +24,12 @@ _SPELLINGS = {
 }
 
 
-def make_folds(dataset: Dataset, folds: int | None, seed: int) -> list[Fold]:
-    """The dataset's own split, or one of 70/15/15, or `folds` for cross-validation. Each has validation rows."""
+def make_folds(dataset: Dataset, folds: int | str | None, seed: int) -> list[Fold]:
+    """The dataset's own split or partition, or one of 70/15/15, or `folds` for cross-validation.
+
+    Each has validation rows. Where the user's own division puts a group on two sides, as --holdout does to a patient
+    seen at two sites, the group is tested and its other rows are not trained on.
+    """
     random = np.random.default_rng(seed)
     rows, tests = np.arange(len(dataset)), {}
     if (split := dataset.split) is not None:
@@ -33,17 +39,27 @@ def make_folds(dataset: Dataset, folds: int | None, seed: int) -> list[Fold]:
     def carve(rows: np.ndarray) -> list[np.ndarray]:
         return _deal(dataset, rows, (1 - VAL, VAL), random, "Keeping some training rows for validation")
 
-    if folds is not None:
-        parts = _deal(dataset, rows, (1 / folds,) * folds, random, f"--folds={folds}")
+    def apart(rows: np.ndarray, *others: np.ndarray) -> np.ndarray:
+        taken = dataset.groups[np.concatenate([rows[:0], *others])]
+        return rows[~np.isin(dataset.groups[rows], taken)]
+
+    if dataset.partition is not None or isinstance(folds, int):
+        if dataset.partition is not None:
+            parts = _whole_levels(dataset.partition, folds if isinstance(folds, int) else None, random)
+        elif isinstance(folds, int):
+            parts = [("", test) for test in _deal(dataset, rows, (1 / folds,) * folds, random, f"--folds={folds}")]
         result = []
-        for test in parts:
-            train, val = carve(np.setdiff1d(rows, test, assume_unique=True))
-            result.append(Fold(train, val, {"test": test} | {k: v for k, v in tests.items() if k != "test"}))
+        for name, test in parts:
+            train, val = carve(apart(rows, test))
+            result.append(Fold(train, val, {"test": test} | {k: v for k, v in tests.items() if k != "test"}, name))
     elif split is None:
         train, test, val = _deal(dataset, rows, (TRAIN, TEST, VAL), random, "A split into train, val and test")
         result = [Fold(train, val, {"test": test})]
     else:
-        train, val = np.flatnonzero(split == "train"), np.flatnonzero(split == "val")
+        val = apart(np.flatnonzero(split == "val"), *tests.values())
+        train = apart(np.flatnonzero(split == "train"), val, *tests.values())
+        if len(train) == 0:
+            raise UserError("Every train row of --split is a copy of a val or test row. Leave out --split.")
         if len(val) == 0:
             train, val = carve(train)
         result = [Fold(train, val, tests)]
@@ -57,9 +73,18 @@ def make_folds(dataset: Dataset, folds: int | None, seed: int) -> list[Fold]:
 
 def split_notes(dataset: Dataset, folds: Sequence[Fold]) -> tuple[str, ...]:
     """Warnings about classes and categories that are held out but never trained on."""
-    notes = []
+    notes: list[str] = []
+    unused = [len(dataset) - sum(map(len, (part.train, part.val, *part.tests.values()))) for part in folds]
+    if any(unused):
+        notes.append(
+            Caution(
+                f"up to {max(unused):,} row(s) a fold are not trained on, because their group, or a copy of their "
+                "inputs, is held out."
+            )
+        )
+    held_out = dataset.partition and fold(dataset.partition.name)
     for variable in (dataset.label, *dataset.confounders):
-        if variable.levels is not None:
+        if variable.levels is not None and held_out not in fold(variable.name).split(":"):
             found = set(np.unique(variable.values[~np.isnan(variable.values)]))
             unseen = set().union(*(found - set(np.unique(variable.values[part.train])) for part in folds))
             if unseen:
@@ -92,16 +117,58 @@ def read_split(table: pd.DataFrame, name: str, groups: np.ndarray, group_name: s
         raise UserError(f"The --split column {name!r} has no train rows.")
     names, part_of_level = np.unique(parts, return_inverse=True)
     codes = part_of_level[values.astype(int)]
-    by_group = pd.Series(codes).groupby(groups)
-    if group_name is not None and (straddles := by_group.transform("min") < by_group.transform("max")).any():
-        rows = np.flatnonzero(groups == groups[straddles.argmax()])
-        raise UserError(
-            f"{group_name} {str(table[find_column(table, group_name)].iloc[rows[0]])!r} is in "
-            f"{' and '.join(names[np.unique(codes[rows])])} of the --split column {name!r} ({name_rows(rows)}). "
-            f"{len(np.unique(groups[straddles])):,} group(s) straddle splits, which inflates the scores. "
-            "Keep each in one split, or leave out --split."
-        )
+    _refuse_straddling(table, Variable(name, codes, tuple(names)), "--split", groups, group_name)
     return names[codes]
+
+
+def read_partition(
+    table: pd.DataFrame, options: DataOptions, groups: np.ndarray, group_name: str | None
+) -> Variable | None:
+    """The column of `--holdout`, or of `--folds` if that names one."""
+    if options.holdout and isinstance(options.folds, str):
+        raise UserError("With --holdout, --folds is a number: how many folds to deal its levels into.")
+    name, flag = (options.holdout, "--holdout") if options.holdout else (options.folds, "--folds")
+    if not isinstance(name, str):
+        return None
+    values, levels = read_categories(read_column(table, name, Missing.of(options.missing), flag))
+    if len(missing := np.flatnonzero(np.isnan(values))):
+        raise UserError(f"The {flag} column {name!r} is missing in {name_rows(missing)}. Fill in or delete those rows.")
+    count = options.folds if isinstance(options.folds, int) else None
+    if len(levels) < (count or 2):
+        raise UserError(f"{flag}={name} needs at least {count or 2} levels, but has {name_some(levels)}.")
+    if count is None and len(levels) > MAX_FOLDS:
+        advice = " Pass --folds=10 to test several at a time." if options.holdout else ""
+        raise UserError(f"{flag}={name} would make {len(levels):,} folds. The limit is {MAX_FOLDS}.{advice}")
+    partition = Variable(name, values, levels)
+    if not options.holdout:
+        _refuse_straddling(table, partition, flag, groups, group_name)
+    return partition
+
+
+def _refuse_straddling(table: pd.DataFrame, parts: Variable, flag: str, groups: np.ndarray, name: str | None) -> None:
+    straddles = pd.Series(parts.values).groupby(groups).transform("nunique").to_numpy() > 1
+    if name is not None and straddles.any():
+        rows = np.flatnonzero(groups == groups[straddles.argmax()])
+        where = " and ".join((parts.levels or ())[int(code)] for code in np.unique(parts.values[rows]))
+        raise UserError(
+            f"{name} {str(table[find_column(table, name)].iloc[rows[0]])!r} is in {where} of the {flag} column "
+            f"{parts.name!r} ({name_rows(rows)}). {len(np.unique(groups[straddles])):,} group(s) straddle splits, "
+            f"which inflates the scores. Keep each in one split, or leave out {flag}."
+        )
+
+
+def _whole_levels(partition: Variable, count: int | None, random: np.random.Generator) -> list[tuple[str, np.ndarray]]:
+    """The name and test rows of each fold: one a level, or `count` of them that are about equal in size."""
+    codes, levels = partition.values.astype(int), np.array(partition.levels)
+    fold_of_level = np.arange(len(levels))
+    if count is not None:
+        sizes, order = np.bincount(codes), random.permutation(len(levels))
+        order = order[np.argsort(-sizes[order], kind="stable")]
+        fold_of_level = _assign(order, np.zeros_like(sizes), sizes, (1 / count,) * count)
+    return [
+        (" + ".join(levels[fold_of_level == index]), np.flatnonzero(fold_of_level[codes] == index))
+        for index in range(count or len(levels))
+    ]
 
 
 def _deal(

@@ -117,8 +117,7 @@ def test_features_are_matched_by_name_at_prediction(table):
 
 def test_a_dataframe_of_inputs(table):
     assert load(table, table[["f1", "y", "f2"]]).spec.channels == ("f1", "f2")
-    with pytest.raises(UserError, match="different orders"):
-        load(table, table[["f1"]].iloc[::-1])
+    np.testing.assert_array_equal(load(table, table[["f1"]].iloc[::-1]).inputs, table[["f1"]])
 
 
 def test_constant_repeated_and_leaking_features_are_named(table):
@@ -131,7 +130,7 @@ def test_constant_repeated_and_leaking_features_are_named(table):
     [
         (None, {}, "Pass --inputs"),
         ("f1,y", {}, "'y' is in --inputs and is also --label"),
-        ("f1,age", {}, "'age' is missing or too large in row 3"),
+        ("age", {}, "Every input is missing in row 3"),
         ("f1,f22", {}, "Did you mean 'f2'"),
         ("g*", {}, "matches no column"),
         ("f*", {"confounders": "aeg"}, "--confounders column 'aeg'. Did you mean 'age'"),

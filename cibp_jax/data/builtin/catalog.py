@@ -9,8 +9,11 @@ from cibp_jax.config.data import DataOptions
 from cibp_jax.config.options import Options
 from cibp_jax.data.builtin.source import Source
 from cibp_jax.data.cells import fold
-from cibp_jax.data.columns import read_roles, read_variable
+from cibp_jax.data.columns import group_column, read_roles, read_variable
 from cibp_jax.data.dataset import Dataset, InputSpec
+from cibp_jax.data.identity import own_id
+from cibp_jax.data.splits import read_partition
+from cibp_jax.data.table import find_column
 from cibp_jax.errors import UserError, unknown_name
 
 _NAMES = ("blobs", "blobs_regression", "bone_age", "colored_digits", "colored_mnist", "ixi_fs", "ixi_t1", "ptbxl")
@@ -29,7 +32,7 @@ def load_builtin(options: DataOptions) -> Dataset:
         raise UserError("--split is for your own --table. A --dataset has its own split, or takes --folds.")
     module = importlib.import_module(f"{__package__}.{name.partition(':')[0]}")
     source = module.load(options, _parse_parameters(module.Parameters, options))
-    if options.folds or options.group not in (None, source.group):
+    if options.folds or options.holdout or options.group not in (None, source.group):
         source = _without_split(source)
     return _assign_roles(source, options)
 
@@ -80,7 +83,7 @@ def _assign_roles(source: Source, options: DataOptions) -> Dataset:
         options,
         label=label,
         confounders=confounders,
-        group=options.group or source.group,
+        group=options.group or source.group or "none",
         categorical=options.categorical + without(source.categorical, *typed),
         continuous=options.continuous + without(source.continuous, *typed),
     )
@@ -95,4 +98,6 @@ def _assign_roles(source: Source, options: DataOptions) -> Dataset:
         groups=roles.groups,
         split=source.split,
         notes=source.notes + roles.notes,
+        id_column=find_column(source.table, options.id) if options.id else own_id(source.table),
+        partition=read_partition(source.table, columns, roles.groups, group_column(source.table, columns)),
     )

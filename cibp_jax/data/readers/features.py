@@ -1,36 +1,40 @@
 """Inputs that are columns of a table."""
 
 import fnmatch
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
 
 from cibp_jax.data.cells import fold
-from cibp_jax.data.columns import read_numbers
+from cibp_jax.data.columns import holds_words, read_numbers
 from cibp_jax.data.dataset import Variable
+from cibp_jax.data.identifiers import is_counter, is_id
 from cibp_jax.data.naming import name_rows, name_some
+from cibp_jax.data.placeholders import Missing
 from cibp_jax.data.table import find_column
 from cibp_jax.errors import Caution, UserError
 
-_ID_NAME = re.compile(r"(?i:(.*[\W_])?(id|eid|mrn)|index|(subject|patient|participant)(id)?|unnamed: \d+)|.*[a-z]I[dD]")
+_NEVER_INPUTS = ("--label", "--group", "--split", "--folds")
+_MOST_COUNTERS = 3  # More than this are features that were turned into ranks.
 
 
 def select_columns(
-    table: pd.DataFrame, patterns: Sequence[str], roles: Mapping[str, str]
+    table: pd.DataFrame, patterns: Sequence[str], roles: Mapping[str, str], keep: Collection[str] = ()
 ) -> tuple[list[str], list[str]]:
     """The columns that names and globs stand for, and notes.
 
-    `roles` gives the flag of each column that has another job. A glob leaves those out, and IDs too.
+    `roles` gives the flag of each column that has another job. A glob leaves those out, and columns that
+    measure nothing, unless they are in `keep`.
     """
     chosen: list[str] = []
     left_out: dict[str, str] = {}
     notes = []
     for pattern in patterns:
-        if pattern in table.columns or not any(mark in pattern for mark in "*?["):
-            name = find_column(table, pattern, "--inputs")
-            if roles.get(name) in ("--label", "--group", "--split"):
+        matches = matching_columns(table, pattern)
+        if not _is_glob(table, pattern):
+            (name,) = matches
+            if roles.get(name) in _NEVER_INPUTS:
                 raise UserError(
                     f"The column {name!r} is in --inputs and is also {roles[name]}. Take it out of --inputs."
                 )
@@ -38,36 +42,57 @@ def select_columns(
                 notes.append(Caution(f"{name!r} is in both --inputs and {roles[name]}, so the model sees it."))
             chosen.append(name)
             continue
-        matches = [name for name in table.columns if fnmatch.fnmatchcase(fold(name), fold(pattern))]
-        if not matches:
-            raise UserError(f"--inputs={pattern} matches no column. The table has {name_some(table.columns)}.")
-        for name in matches:
-            if name in roles or _is_id(table[name]):
-                left_out[name] = roles.get(name, "an ID, by its name")
-            else:
-                chosen.append(name)
-    if skipped := ", ".join(f"{name!r} ({why})" for name, why in left_out.items() if name not in chosen):
+        reasons = _not_features(table[[name for name in matches if name not in keep]], pattern) | dict(roles)
+        chosen += [name for name in matches if name not in reasons]
+        left_out |= {name: reasons[name] for name in matches if name in reasons}
+    by_reason: dict[str, list[str]] = {}
+    for name in (name for name in left_out if name not in chosen):
+        by_reason.setdefault(left_out[name], []).append(name)
+    if skipped := "; ".join(f"{name_some(names)} ({why})" for why, names in by_reason.items()):
         notes.append(f"Left out of --inputs: {skipped}.")
     if not chosen:
         raise UserError(f"--inputs matches only columns that cannot be inputs: {skipped}.")
     return list(dict.fromkeys(chosen)), notes
 
 
-def read_features(table: pd.DataFrame, names: Sequence[str]) -> np.ndarray:
-    """The columns, in the order of `names`, as a finite float32 matrix."""
-    features = np.empty((len(table), len(names)), dtype=np.float32)
+def matching_columns(table: pd.DataFrame, pattern: str) -> list[str]:
+    """All that one name or glob matches."""
+    if not _is_glob(table, pattern):
+        return [find_column(table, pattern, "--inputs")]
+    matches = [name for name in table.columns if fnmatch.fnmatchcase(fold(name), fold(pattern))]
+    if not matches:
+        raise UserError(f"--inputs={pattern} matches no column. The table has {name_some(table.columns)}.")
+    return matches
+
+
+def read_features(table: pd.DataFrame, names: Sequence[str], codes: Sequence[str] = ()) -> np.ndarray:
+    """The columns, in the order of `names`, as a float32 matrix. Empty cells and the `--missing` codes are NaN."""
+    features, missing = np.empty((len(table), len(names)), dtype=np.float32), Missing.of(codes)
     for position, name in enumerate(names):
-        values = read_numbers(table[find_column(table, name, "feature")], ", or leave the column out of --inputs")
+        column = missing.blank(table[find_column(table, name, "feature")])
         with np.errstate(over="ignore"):
-            features[:, position] = values
-    bad = ~np.isfinite(features)
-    if len(columns := np.flatnonzero(bad.any(axis=0))):
-        others = f" So are values of {name_some(names[i] for i in columns[1:])}." if len(columns) > 1 else ""
-        raise UserError(
-            f"The input column {names[columns[0]]!r} is missing or too large in "
-            f"{name_rows(np.flatnonzero(bad[:, columns[0]]))}.{others} Fill them in, or delete those rows or columns."
-        )
+            features[:, position] = read_numbers(column, ", or leave the column out of --inputs")
+        if len(huge := np.flatnonzero(np.isinf(features[:, position]))):
+            raise UserError(
+                f"The input column {name!r} is too large in {name_rows(huge)}. Correct or empty those cells."
+            )
     return features
+
+
+def gap_notes(features: np.ndarray, names: Sequence[str]) -> list[str]:
+    """Says how many values are missing. A row with no value at all is refused, since nothing predicts it."""
+    gaps = np.isnan(features)
+    if len(empty := np.flatnonzero(gaps.all(axis=1))):
+        raise UserError(f"Every input is missing in {name_rows(empty)}. Fill in or delete those rows.")
+    if not gaps.any():
+        return []
+    which = name_some(names[index] if names else index + 1 for index in np.flatnonzero(gaps.any(axis=0)))
+    return [
+        Caution(
+            f"{gaps.sum():,} input value(s) in {gaps.any(axis=1).sum():,} row(s) are missing, in the columns {which}. "
+            "Each is given its column's mean among the training rows."
+        )
+    ]
 
 
 def feature_warnings(features: np.ndarray, names: Sequence[str], label: Variable) -> list[str]:
@@ -76,13 +101,14 @@ def feature_warnings(features: np.ndarray, names: Sequence[str], label: Variable
     seen: set[int] = set()
     target = label.values - label.values.mean()
     for name, column in zip(names, features.T, strict=True):
-        centred = column - column.mean(dtype=np.float64)
-        if column.min() == column.max():
+        present = column[~np.isnan(column)]
+        if not len(present) or present.min() == present.max():
             constant.append(name)
         elif (key := hash(column.tobytes())) in seen:
             repeated.append(name)
         else:
             seen.add(key)
+            centred = np.nan_to_num(column - present.mean(dtype=np.float64))
             if abs(centred @ target) > (1 - 1e-6) * np.linalg.norm(centred) * np.linalg.norm(target):
                 leaks.append(name)
     findings = {
@@ -93,6 +119,23 @@ def feature_warnings(features: np.ndarray, names: Sequence[str], label: Variable
     return [Caution(f"these inputs {what}: {name_some(found)}.") for what, found in findings.items() if found]
 
 
-def _is_id(column: pd.Series) -> bool:
-    """Named like an ID, and without the fractions of a measurement."""
-    return bool(_ID_NAME.fullmatch(str(column.name))) and not (column.dtype.kind == "f" and (column % 1 > 0).any())
+def _is_glob(table: pd.DataFrame, pattern: str) -> bool:
+    return pattern not in table.columns and any(mark in pattern for mark in "*?[")
+
+
+def _not_features(table: pd.DataFrame, pattern: str) -> dict[str, str]:
+    """The columns that a glob should not pick up, and why."""
+    reasons, counters = {}, []
+    for name in table.columns:
+        column = table[name]
+        if is_id(column):
+            reasons[name] = "an ID, by its name"
+        elif fold(name).startswith("diagnostics_") and not fold(pattern).startswith("diagnostics_"):
+            reasons[name] = "pyradiomics' record of its run"
+        elif column.isna().all():
+            reasons[name] = "empty"
+        elif holds_words(column):
+            reasons[name] = "text"
+        elif is_counter(column):
+            counters.append(name)
+    return reasons | dict.fromkeys(counters if len(counters) <= _MOST_COUNTERS else (), "it numbers the rows")

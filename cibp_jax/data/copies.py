@@ -1,0 +1,73 @@
+"""Finding examples that are copies of each other, so that none is tested on a model that saw its twin."""
+
+import hashlib
+
+import numpy as np
+import pandas as pd
+
+from cibp_jax.data.readers.arrays import blocks
+
+_LARGEST_SHARE = 0.25  # Of the rows. A larger group could not be dealt into a balanced split.
+_SMALL_SHARE, _MANY_PATTERNS = 0.02, 100
+_UNLIKELY = 0.01
+
+
+def example_keys(inputs: np.ndarray) -> np.ndarray:
+    """A 64-bit hash of each example, as the float32 values that a model sees.
+
+    >>> first, second, third = example_keys(np.array([[1, 2], [1.0, 2.0], [2, 1]]))
+    >>> bool(first == second != third)
+    True
+    """
+    digests = bytearray()
+    for block in blocks(inputs):
+        values = np.add(block, 0, dtype=np.float32, order="C", casting="unsafe")  # Turns -0 into 0.
+        values[np.isnan(values)] = np.inf  # NaN has many bit patterns.
+        for example in values.reshape(len(values), -1):
+            digests += hashlib.sha256(example).digest()[:8]
+    return np.frombuffer(digests, "<u8")
+
+
+def join_copies(inputs: np.ndarray, keys: np.ndarray, groups: np.ndarray, drawn: bool) -> np.ndarray:
+    """`groups`, merged wherever they share an example.
+
+    In a table of a few discrete columns, different people have equal rows by chance, and a model must see the common
+    ones to learn anything. So equal rows count as copies if chance cannot explain them or, when the split is `drawn`,
+    if they are so few that keeping them together costs nothing.
+    """
+    _, first, pattern, sizes = np.unique(keys, return_index=True, return_inverse=True, return_counts=True)
+    repeated = (sizes > 1) & (sizes <= max(2, _LARGEST_SHARE * len(keys)))
+    if not repeated.any():
+        return groups
+    unlikely = repeated.copy()
+    if inputs.ndim == 2:
+        unlikely[repeated] = _expected_by_chance(inputs, first[repeated]) < _UNLIKELY
+    cheap = repeated & (sizes <= _SMALL_SHARE * len(keys)) & drawn & (len(sizes) >= _MANY_PATTERNS)
+    limit = max(_LARGEST_SHARE * len(keys), 2 * np.bincount(groups).max())
+    for copied in (unlikely | cheap, unlikely, unlikely & (sizes == 2)):
+        merged = _merge(groups, pattern, copied[pattern])
+        if np.bincount(merged).max() <= limit:
+            return merged
+    return groups
+
+
+def _expected_by_chance(features: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """How many rows would equal each of `rows`, if the columns were independent."""
+    expected = np.full(len(rows), float(len(features)))
+    for column in features.T:
+        codes = pd.factorize(column, use_na_sentinel=False)[0]
+        expected *= np.bincount(codes)[codes[rows]] / len(codes)
+        if expected.max() < _UNLIKELY:
+            break
+    return expected
+
+
+def _merge(groups: np.ndarray, pattern: np.ndarray, copied: np.ndarray) -> np.ndarray:
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    offset = groups.max() + 1
+    links = coo_array(
+        (np.ones(copied.sum()), (groups[copied], offset + pattern[copied])), shape=(offset + len(pattern),) * 2
+    )
+    return pd.factorize(connected_components(links, directed=False)[1][groups])[0]
