@@ -1,8 +1,11 @@
 """A trained workdir, applied to new rows."""
 
+import dataclasses
 import functools
+import itertools
 import tempfile
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +13,17 @@ import numpy as np
 import pandas as pd
 
 from cibp_jax.api import record
+from cibp_jax.api.own_network import saved_shapes, signature_of
+from cibp_jax.api.study import own_files, tested_file
+from cibp_jax.config.job import ApplyOptions
 from cibp_jax.data.atomic import replacing
+from cibp_jax.data.identity import own_id
 from cibp_jax.data.load import NewRows, load_new_rows
-from cibp_jax.data.scaling import range_warnings
-from cibp_jax.data.table import write_csv
+from cibp_jax.data.overwrite import refuse_overwrite
+from cibp_jax.data.predictions import prediction_columns
+from cibp_jax.data.scaling import range_warnings, usual_ranges
+from cibp_jax.data.table import find_column, write_csv
+from cibp_jax.data.tested import NEW, Tested
 from cibp_jax.engine import runtime
 from cibp_jax.engine.plan import Run
 from cibp_jax.engine.trained import Trained
@@ -28,7 +38,10 @@ _CODES = ("features", "task_code", "confounder_code", "gates")
 def load(workdir: str | Path, network: Any = None) -> Model:
     """Opens what `train` wrote. If it trained your own Flax module, pass that again as `network`."""
     runtime.use_compilation_cache()
-    return Model(Workdir(Path(workdir).expanduser()), network)
+    model = Model(Workdir(Path(workdir).expanduser()), network)
+    if network is not None:
+        model._check_module()
+    return model
 
 
 class Model:
@@ -38,6 +51,7 @@ class Model:
         self, workdir: Workdir, network: Any = None, built: dict[str, Method] | None = None, scratch: Any = None
     ) -> None:
         self.files, self.config = workdir, workdir.read_config()
+        self._record = record.read(self.config)
         self._network, self._built = network, built or {}
         self._scratch = scratch  # A temporary workdir lasts as long as this reference.
         self._read: dict[str, Trained] = {}
@@ -47,7 +61,7 @@ class Model:
         return self.files.path
 
     @property
-    def metrics(self) -> dict[str, Any]:
+    def metrics(self) -> record.Json:
         """The contents of metrics.json."""
         if not self.files.metrics_file.is_file():
             raise UserError(f"{self.workdir} has no metrics.json yet. Once training has ended, run `cibp report`.")
@@ -73,29 +87,37 @@ class Model:
         method: str | None = None,
         run: int | None = None,
         output: str | Path | None = None,
+        id: str | None = None,
+        missing: str | float | Sequence[str | float] = (),
+        extrapolate: bool = False,
     ) -> pd.DataFrame:
-        """One row for each row given: `prediction`, and `p_<class>` for each class.
+        """One row for each row given, with the caller's index: the `id` column, `prediction`, and `p_<class>`.
 
-        It averages the runs of the setting chosen on validation rows, unless `run` names one.
+        It averages the runs of the setting chosen on validation rows, unless `run` names one. A row that was part of
+        a cross-validation gets the runs of the fold that tested it. `prediction` is the class whose probability is
+        highest against its share of the training rows.
+
+        Args:
+            table, inputs: The new rows, given as in training.
+            method: Which, if the workdir holds several.
+            run: One run, by index.
+            output: A .csv file to write.
+            id: The column that identifies a row. Default: that of training, if `table` has it.
+            missing: Codes that mean missing, besides those of training.
+            extrapolate: Accept rows on a scale unlike the training rows', with a warning.
         """
-        _check_output(output, (".csv",), table, inputs)
+        options = ApplyOptions.pick(locals())
+        self._check_output(options, (".csv",))
         trained = self._trained(method)
-        runs = trained.chosen if run is None else [_finished(trained, run)]
-        classes = trained.problem.classes
+        runs = trained.chosen if options.run is None else [_finished(trained, options.run)]
         with tempfile.TemporaryDirectory() as cache:
-            rows = _new_rows(trained, table, inputs, cache)
-            wanted = "probabilities" if classes else "prediction"
-            total = sum(trained.predict(each, rows.inputs, rows.confounders)[wanted] for each in runs)
-        mean = _by_row(np.asarray(total) / len(runs), rows)
-        if classes:
-            columns = {"prediction": _spellings(classes)[trained.problem.decide(mean)]}
-            columns |= {f"p_{name}": mean[:, index] for index, name in enumerate(classes)}
-        frame = pd.DataFrame(columns if classes else {"prediction": mean})
+            rows = self._new_rows(trained, options, cache)
+            frame = self._predict(trained, runs, rows, out_of_fold=run is None)
         if output is not None:
-            write_csv(
-                frame.assign(prediction=np.array(classes)[trained.problem.decide(mean)]) if classes else frame, output
-            )
-        return frame.set_axis(table.index) if isinstance(table, pd.DataFrame) and len(table) == len(frame) else frame
+            write_csv(_with_id(frame, rows.table, rows.id_column), output)
+        if rows.index is None or rows.id_column not in rows.index.names:
+            frame = _with_id(frame, rows.table, rows.id_column)
+        return frame if rows.index is None else frame.set_axis(rows.index)
 
     def encode(
         self,
@@ -105,42 +127,133 @@ class Model:
         method: str | None = None,
         run: int | None = None,
         output: str | Path | None = None,
+        id: str | None = None,
+        missing: str | float | Sequence[str | float] = (),
+        extrapolate: bool = False,
     ) -> dict[str, np.ndarray]:
         """`features`, and for the VAEs `task_code`, `confounder_code` and `gates`, from the run best on validation.
 
-        A .npz `output` gets these arrays. A .csv gets the table with a `switch_<k>` for each gate that varies.
+        A .npz `output` gets these arrays. A .csv gets the table with a `switch_<k>` for each gate that varies or, if
+        the method has no gates, the rows' IDs and `feature_<k>`. The other arguments are those of `predict`.
         """
-        suffix = _check_output(output, (".npz", ".csv"), table, inputs)
-        codes, rows = self._encode(table, inputs, method, run, need_gates=suffix == ".csv")
-        if output is not None and suffix == ".csv":
+        options = ApplyOptions.pick(locals())
+        suffix = self._check_output(options, (".npz", ".csv"))
+        codes, rows = self._encode(options)
+        if output is not None and suffix == ".csv" and "gates" in codes:
             write_csv(_with_switches(rows.table, codes["gates"]), output)
+        elif output is not None and suffix == ".csv":
+            features = pd.DataFrame(codes["features"]).add_prefix("feature_")
+            write_csv(_with_id(features, rows.table, rows.id_column or own_id(rows.table)), output)
         elif output is not None:
-            with replacing(Path(output)) as draft, open(draft, "wb") as file:
-                np.savez(file, allow_pickle=False, **codes)
+            try:
+                with replacing(Path(output).expanduser()) as draft, open(draft, "wb") as file:
+                    np.savez(file, allow_pickle=False, **codes)
+            except OSError as error:
+                raise UserError(f"Cannot write {output}: {error.strerror or error}.") from error
         return codes
 
     def switches(
-        self, table: Any = None, inputs: Any = None, *, method: str | None = None, run: int | None = None
+        self, table: Any = None, inputs: Any = None, *, method: str | None = None, run: int | None = None, **more: Any
     ) -> pd.DataFrame:
-        """The table with a 0/1 column `switch_<k>` for each gate that varies: `encode`'s CSV as a DataFrame."""
-        codes, rows = self._encode(table, inputs, method, run, need_gates=True)
+        """The table with a 0/1 column `switch_<k>` for each gate that varies. It takes `encode`'s arguments."""
+        codes, rows = self._encode(ApplyOptions(table=table, inputs=inputs, method=method, run=run, **more))
+        if "gates" not in codes:
+            raise UserError(f"{self._trained(method).name} has no gates, so no switch columns: only cibp_vae has.")
         whole = isinstance(table, pd.DataFrame) and len(table) == len(rows.table)
         return _with_switches(table if whole else rows.table, codes["gates"])
 
-    def _encode(
-        self, table: Any, inputs: Any, method: str | None, run: int | None, need_gates: bool
-    ) -> tuple[dict[str, np.ndarray], NewRows]:
-        trained = self._trained(method)
-        chosen = trained.best if run is None else _finished(trained, run)
+    def _predict(self, trained: Trained, runs: list[Run], rows: NewRows, out_of_fold: bool) -> pd.DataFrame:
+        problem, count = trained.problem, len(rows.inputs)
+        tested = Tested.read(tested_file(self.files)) if self._record.out_of_fold else None
+        folds = tested.folds_of(rows.inputs) if tested and out_of_fold else np.full(count, NEW)
+        if len(lost := np.setdiff1d(folds, [NEW, *(run.fold for run in runs)])):
+            raise UserError(
+                f"Some of these rows were tested by fold {lost[0]}, which has no finished run, and the other folds "
+                "trained on them. Leave them out, or choose a --run."
+            )
+        total, shares, votes = (
+            np.zeros((count, problem.outputs)),
+            np.zeros((count, problem.outputs)),
+            np.zeros((count, 1)),
+        )
+        for run in runs:
+            if len(own := np.flatnonzero((folds == NEW) | (folds == run.fold))):
+                inputs = rows.inputs if len(own) == count else rows.inputs[own]
+                outputs = trained.predict(run, inputs, [variable.take(own) for variable in rows.confounders])
+                total[own] += outputs["probabilities"] if problem.classes else outputs["prediction"][:, None]
+                shares[own] += tested.shares[run.fold] if tested and problem.classes else problem.class_shares or 1
+                votes[own] += 1
+        mean = _by_row(total / votes, rows)
+        # Each row is decided against the shares of the folds that predicted it.
+        decided = dataclasses.replace(problem, class_shares=None).decide(mean / _by_row(shares / votes, rows))
+        return prediction_columns(problem.classes, mean, decided)
+
+    def _encode(self, options: ApplyOptions) -> tuple[dict[str, np.ndarray], NewRows]:
+        trained = self._trained(options.method)
+        chosen = trained.best if options.run is None else _finished(trained, options.run)
         with tempfile.TemporaryDirectory() as cache:
-            rows = _new_rows(trained, table, inputs, cache)
+            rows = self._new_rows(trained, options, cache)
             outputs = trained.apply(chosen, rows.inputs, rows.confounders)
         codes = {name: _by_row(outputs[name], rows) for name in _CODES if name in outputs}
         if "gates" in codes:
             codes["gates"] = (codes["gates"] > 0.5).astype(np.int8)
-        elif need_gates:
-            raise UserError(f"{trained.name} has no gates, so no switch columns: only cibp_vae has. Write a .npz.")
         return codes, rows
+
+    def _new_rows(self, trained: Trained, options: ApplyOptions, cache: str) -> NewRows:
+        table, inputs, data = options.table, options.inputs, self.config["data"]
+        if inputs is None and isinstance(table, np.ndarray):
+            table, inputs = None, table
+        # Format 1 took every value as it came, in training too.
+        lenient = self._record.format_version == 1
+        missing = (*data.get("missing", ()), *options.missing, *["none"] * lenient)
+        problem, scaling = trained.problem, trained.scaling(trained.best)
+        needed = {each.name: each.levels for each in problem.confounders if trained.method.needs_confounders}
+        rows = load_new_rows(
+            table,
+            inputs,
+            problem.spec,
+            needed,
+            Path(cache),
+            id_column=options.id or data.get("id"),
+            missing=missing,
+            usual=usual_ranges(scaling),
+        )
+        if options.id is not None:
+            find_column(rows.table, options.id, "--id")
+        for note in (*rows.notes, *range_warnings(rows.inputs, scaling, problem, options.extrapolate or lenient)):
+            warnings.warn(str(note), DataWarning, stacklevel=3)
+        return rows
+
+    def _check_output(self, options: ApplyOptions, suffixes: tuple[str, ...]) -> str | None:
+        if options.output is None:
+            return None
+        path, data = Path(options.output), self._record.data
+        if path.suffix.lower() not in suffixes:
+            raise UserError(f"--output must end in {' or '.join(suffixes)}, not {path.name!r}.")
+        # Format 1 wrote no predictions.csv, so one that is there came from `predict`.
+        ours = [own for own in own_files(self.files) if self._record.format_version > 1 or own.suffix != ".csv"]
+        built_in = Path(str(data["data_dir"])).glob(f"**/*{path.suffix}") if "data_dir" in data else ()
+        sources = itertools.chain(
+            [options.table, options.inputs, data.get("table"), data.get("inputs"), ours], built_in
+        )
+        refuse_overwrite([path], sources, "--output")
+        return path.suffix.lower()
+
+    def _check_module(self) -> None:
+        """Refuses a module other than the one that was trained, which could give wrong numbers without an error."""
+        own = [name for name, entry in self._record.methods.items() if record.is_module(entry.settings.get("network"))]
+        if not own:
+            raise UserError(f"{self.workdir} was not trained with a module of your own. Leave out `network`.")
+        name, entry = own[0], self._record.methods[own[0]]
+        record.saved_settings(self.config["methods"][name], self._network)
+        signature, saved = signature_of(self._network, self._record.problem.spec.shape), self._record.network
+        if saved:
+            same = signature is not None and saved.matches(signature)
+        else:
+            trained = self._trained(name)
+            same = signature is None or set(signature.shapes) == saved_shapes(trained.model(trained.best))
+        if not same:
+            raise record.wrong_module(entry.settings["network"])
 
     def _trained(self, name: str | None) -> Trained:
         entries = self.config["methods"]
@@ -150,7 +263,7 @@ class Model:
         if name not in entries:
             raise unknown_name("--method for this workdir", name, entries)
         if name not in self._read:
-            problem, entry = record.saved_problem(self.config), entries[name]
+            problem, entry = self._record.problem, entries[name]
             method = self._built.get(name) or build_method(name, record.saved_settings(entry, self._network), problem)
             self._read[name] = Trained.read(self.files, name, method, problem, entry["runs"])
         return self._read[name]
@@ -162,16 +275,6 @@ def _finished(trained: Trained, index: int) -> Run:
     if trained.runs[index].status != "done":
         raise UserError(f"--run={index} went non-finite in training. Choose another.")
     return trained.runs[index]
-
-
-def _new_rows(trained: Trained, table: Any, inputs: Any, cache: str) -> NewRows:
-    if inputs is None and isinstance(table, np.ndarray):
-        table, inputs = None, table
-    needed = {each.name: each.levels for each in trained.problem.confounders if trained.method.needs_confounders}
-    rows = load_new_rows(table, inputs, trained.problem.spec, needed, Path(cache))
-    for note in (*rows.notes, *range_warnings(rows.inputs, trained.scaling(trained.best), trained.problem)):
-        warnings.warn(str(note), DataWarning, stacklevel=3)
-    return rows
 
 
 def _by_row(values: np.ndarray, rows: NewRows) -> np.ndarray:
@@ -186,12 +289,8 @@ def _by_row(values: np.ndarray, rows: NewRows) -> np.ndarray:
     )
 
 
-def _spellings(classes: tuple[str, ...]) -> np.ndarray:
-    """Labels that were whole numbers or booleans come back as such, so that they compare equal to the user's column."""
-    if set(classes) == {"False", "True"}:
-        return np.array(classes) == "True"
-    whole = all(name.removeprefix("-").isdecimal() and str(int(name)) == name for name in classes)
-    return np.array([int(name) for name in classes]) if whole else np.array(classes, dtype=object)
+def _with_id(frame: pd.DataFrame, table: pd.DataFrame, column: str | None) -> pd.DataFrame:
+    return frame if column is None else pd.concat([table[[column]], frame], axis=1)
 
 
 def _with_switches(table: pd.DataFrame, gates: np.ndarray) -> pd.DataFrame:
@@ -199,18 +298,3 @@ def _with_switches(table: pd.DataFrame, gates: np.ndarray) -> pd.DataFrame:
     if taken := [name for name in columns if name in table.columns]:
         raise UserError(f"The table already has a column {taken[0]}. Rename it, or encode the original table.")
     return pd.concat([table, pd.DataFrame(columns, index=table.index)], axis=1)
-
-
-def _check_output(output: str | Path | None, suffixes: tuple[str, ...], *sources: Any) -> str | None:
-    if output is None:
-        return None
-    path = Path(output)
-    if path.suffix.lower() not in suffixes:
-        raise UserError(f"--output must end in {' or '.join(suffixes)}, not {path.name!r}.")
-    for source in sources:
-        if isinstance(source, str | Path) and path.resolve() in (
-            Path(source).resolve(),
-            Path(str(source).rpartition(":")[0]).resolve(),
-        ):
-            raise UserError(f"--output={path} would overwrite the data being read. Choose another file.")
-    return path.suffix.lower()

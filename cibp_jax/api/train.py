@@ -9,10 +9,10 @@ from typing import Any
 from cibp_jax.api import record
 from cibp_jax.api.model import Model
 from cibp_jax.api.request import Request
+from cibp_jax.api.study import read_study, save_tested
 from cibp_jax.data.dataset import Dataset, Fold
-from cibp_jax.data.load import load_dataset
 from cibp_jax.data.scaling import describe_problem
-from cibp_jax.data.splits import make_folds, split_notes
+from cibp_jax.data.splits import split_notes
 from cibp_jax.engine import runtime
 from cibp_jax.engine.hardware import describe_devices, unused_gpu_advice
 from cibp_jax.engine.loop import train_runs
@@ -38,8 +38,7 @@ def train(**keywords: Any) -> Model:
     with runtime.shared_job(), contextlib.ExitStack() as claims:
         with runtime.together():
             saved = workdir.existing_config()
-            dataset = load_dataset(request.data, workdir.path / "cache")
-            folds = make_folds(dataset, request.data.folds, request.data.data_seed)
+            dataset, folds = read_study(request.data, workdir, saved)
             config = record.new_config(request, dataset, describe_problem(dataset, folds[0].train))
             if saved:
                 record.refuse_changes(saved, config, workdir.path)
@@ -47,6 +46,7 @@ def train(**keywords: Any) -> Model:
             if runtime.is_leader():
                 claims.enter_context(workdir.claim(*request.job.share()))
                 _write_config(workdir, config)
+                save_tested(workdir, saved or config, dataset, folds)
         _require_one_job(request, config, workdir)
         monitor.say(describe_devices())
         if advice := unused_gpu_advice():
@@ -68,8 +68,8 @@ def train(**keywords: Any) -> Model:
 
 
 def plan_jobs(
-    request: Request, dataset: Dataset, folds: list[Fold], config: dict[str, Any]
-) -> tuple[list[tuple[Task, list[Run]]], dict[str, Any]]:
+    request: Request, dataset: Dataset, folds: list[Fold], config: record.Json
+) -> tuple[list[tuple[Task, list[Run]]], record.Json]:
     """Each method's runs, and their entries in config.json. A resumed job keeps the defaults that it began with."""
     problem, asked = record.saved_problem(config), request.sweep.grid()
     names = config.get("methods") or request.sweep.method or ("deconfound" if dataset.confounders else "cibp_vae",)
@@ -98,7 +98,7 @@ def plan_jobs(
     return jobs, entries
 
 
-def _require_one_job(request: Request, config: dict[str, Any], workdir: Workdir) -> None:
+def _require_one_job(request: Request, config: record.Json, workdir: Workdir) -> None:
     placing = {f"--{name}": getattr(request.job, name) for name in ("slice", "data_parallel", "wave", "stream")}
     seen = workdir.path.is_dir() and "config.json" in os.listdir(workdir.path)  # A listing gets past NFS's cache.
     runtime.require_same(
@@ -106,7 +106,7 @@ def _require_one_job(request: Request, config: dict[str, Any], workdir: Workdir)
     )
 
 
-def _write_config(workdir: Workdir, config: dict[str, Any]) -> None:
+def _write_config(workdir: Workdir, config: record.Json) -> None:
     with workdir.gate():  # Slices of a job array start together.
         if saved := workdir.existing_config():
             record.refuse_changes(saved, config, workdir.path)

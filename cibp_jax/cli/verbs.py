@@ -27,16 +27,16 @@ def _train(**keywords: Any) -> Iterable[str]:
     return model.summary if is_leader() else []
 
 
-def _predict(**keywords: Any) -> Iterable[str]:
-    o = ApplyOptions.pick(keywords)
-    frame = cibp_jax.load(keywords["workdir"]).predict(o.table, o.inputs, method=o.method, run=o.run, output=o.output)
-    return [f"Wrote {len(frame):,} predictions to {o.output}"]
+def _predict(workdir: str, **keywords: Any) -> Iterable[str]:
+    ApplyOptions.pick(keywords)  # Before JAX is imported.
+    frame = cibp_jax.load(workdir).predict(**keywords)
+    return [f"Wrote {len(frame):,} predictions to {keywords['output']}"]
 
 
-def _encode(**keywords: Any) -> Iterable[str]:
-    o = ApplyOptions.pick(keywords)
-    codes = cibp_jax.load(keywords["workdir"]).encode(o.table, o.inputs, method=o.method, run=o.run, output=o.output)
-    return [f"Wrote the codes of {len(codes['features']):,} rows to {o.output}"]
+def _encode(workdir: str, **keywords: Any) -> Iterable[str]:
+    ApplyOptions.pick(keywords)
+    codes = cibp_jax.load(workdir).encode(**keywords)
+    return [f"Wrote the codes of {len(codes['features']):,} rows to {keywords['output']}"]
 
 
 def _audit(**keywords: Any) -> Iterable[str]:

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from cibp_jax.config.data import ColumnOptions
-from cibp_jax.data.cells import MISSING_NUMBERS, MISSING_WORDS, fold, is_ambiguous, parse_number, spell
+from cibp_jax.data.cells import MISSING_NUMBERS, MISSING_WORDS, fold, is_ambiguous, parse_dates, parse_number, spell
 from cibp_jax.data.dataset import Variable
 from cibp_jax.data.identifiers import repeating_id
 from cibp_jax.data.identity import read_ids
@@ -23,7 +23,10 @@ from cibp_jax.errors import Caution, UserError
 FEW_VALUES = 10  # Whole numbers with no more values than this are taken for codes.
 MAX_LEVELS = 1000
 _LIKE_A_NUMBER = re.compile(r"\W{0,3}\d[\d.,'’/:\s-]*(e[-+]?\d+)?\s*[^\d\s]{0,6}", re.IGNORECASE)
-_DATE = re.compile(r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/. ](\d\d?|[A-Za-z]{3,9})[-/. ]\d{2,4})([T ]\d\d?:\d\d.*)?")
+_DATE = re.compile(
+    r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/. ](\d\d?|[A-Za-z]{3,9})[-/. ]\d{2,4}|[A-Za-z]{3,9}\.? \d\d?,? \d{4})"
+    r"([T ]\d\d?:\d\d.*)?"
+)
 
 
 class Roles(NamedTuple):
@@ -285,10 +288,12 @@ def _are_dates(words: list[str]) -> bool:
 
 
 def _years(column: pd.Series, codes: np.ndarray, words: list[str]) -> np.ndarray:
-    dates = pd.to_datetime(words, format="ISO8601", utc=True, errors="coerce")
+    if (dates := parse_dates(words)) is None:
+        index = next(index for index, word in enumerate(words) if _DATE.fullmatch(word))
+        raise _bad_cell(column, codes, words, index, "may have its day or its month first. Write the year first")
     for index in np.flatnonzero(dates.isna()).tolist():
         if words[index].casefold() not in MISSING_NUMBERS:
-            raise _bad_cell(column, codes, words, index, "is not a date with the year first, such as 2021-03-14")
+            raise _bad_cell(column, codes, words, index, "is not a date like the others, or like 2021-03-14")
     return 1970 + ((dates - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(days=365.2425)).to_numpy()
 
 

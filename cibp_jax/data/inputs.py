@@ -47,7 +47,6 @@ def read_training_inputs(
         )
     tables = feature_tables(options.inputs, table)
     if not tables and _is_array(options.inputs):
-        _refuse_unused(options, "an array", "input_shape")
         inputs, spec, note = arrange(read_array(options.inputs), options)
         _check_rows(len(inputs), table)
         return Examples(inputs, spec, None, [note])
@@ -64,7 +63,6 @@ def read_training_inputs(
         examples = read_files(source[column], folder, options, cache_dir)
         return examples._replace(notes=[*examples.notes, *join_notes])
     names, notes = select_columns(source, patterns, roles, format_1.channels if format_1 else ())
-    _refuse_unused(options, "feature columns", "input_shape", "leads", "sampling_rate")
     spec = InputSpec("features", (len(names),), "float32", tuple(names))
     notes = [f"Inputs are the columns {name_some(names)}.", *notes, *join_notes]
     return Examples(read_features(source, names, options.missing), spec, None, notes)
@@ -161,9 +159,3 @@ def _path_column(located: Located, roles: Mapping[str, str]) -> str | None:
 def _check_rows(count: int, table: pd.DataFrame | None) -> None:
     if table is not None and count != len(table):
         raise UserError(f"--inputs has {count:,} rows but --table has {len(table):,}. They must match, row for row.")
-
-
-def _refuse_unused(options: DataOptions, what: str, *names: str) -> None:
-    for name in names:
-        if getattr(options, name):
-            raise UserError(f"--{name} does not apply when --inputs is {what}.")

@@ -1,5 +1,6 @@
 """From stored rows to the scaled batches that methods see. The scaling is fitted on training rows only."""
 
+import dataclasses
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -72,11 +73,21 @@ def describe_problem(dataset: Dataset, train: np.ndarray) -> Problem:
         stop = start + (len(variable.levels) if variable.levels else 1)
         confounders.append(Confounder(variable.name, start, stop, variable.levels))
         start = stop
-    classes, shares = dataset.label.levels, None
-    if classes:
-        counts = np.bincount(dataset.label.values[train].astype(int), minlength=len(classes))
-        shares = tuple(np.where(counts > 0, counts / len(train), 1).tolist())  # A class never seen gets no lift.
+    classes, shares = dataset.label.levels, class_shares(dataset.label, train)
     return Problem(dataset.spec, classes, tuple(confounders), len(train), _is_picture(dataset, train), shares)
+
+
+def class_shares(label: Variable, train: np.ndarray) -> tuple[float, ...] | None:
+    """Each class's share of the rows `train`. None for an amount."""
+    if not label.levels:
+        return None
+    counts = np.bincount(label.values[train].astype(int), minlength=len(label.levels))
+    return tuple(np.where(counts > 0, counts / len(train), 1).tolist())  # A class never seen gets no lift.
+
+
+def problem_of_fold(problem: Problem, dataset: Dataset, train: np.ndarray) -> Problem:
+    """`problem`, deciding classes against the shares of one fold's training rows, and so against none that it tests."""
+    return dataclasses.replace(problem, class_shares=problem.class_shares and class_shares(dataset.label, train))
 
 
 def store(inputs: np.ndarray, label: Variable | None, confounders: Sequence[Variable], problem: Problem) -> Stored:

@@ -60,7 +60,7 @@ def test_dates_count_in_years():
         ([20, 30, 41, 52, 63, ">89"], {}, "'>89' in row 6"),
         ([f"{age} years" for age in range(20, 50)] * 2, {}, "'20 years' in rows 1, 31"),
         ([f"2020-{month}-01" for month in range(10, 22)], {}, "'2020-13-01' in row 4"),
-        ([f"{day:02d}/02/2024" for day in range(1, 13)], {}, "'01/02/2024' in row 1, which is not a date"),
+        ([f"{day:02d}/02/2024" for day in range(1, 13)], {}, "'01/02/2024' in row 1, which may have its day"),
         (["a", "b"], {"continuous": "z"}, "'a' in row 1"),
         ([1.5, 2.5, np.inf], {}, "infinite in row 3"),
         ([np.nan, np.nan], {}, "is empty"),

@@ -134,7 +134,6 @@ def test_constant_repeated_and_leaking_features_are_named(table):
         ("f1,f22", {}, "Did you mean 'f2'"),
         ("g*", {}, "matches no column"),
         ("f*", {"confounders": "aeg"}, "--confounders column 'aeg'. Did you mean 'age'"),
-        ("f*", {"input_shape": "8,8"}, "--input_shape does not apply"),
         ("f*", {"split": "patient", "folds": 2}, "either --split or --folds"),
         (np.ones((3, 2)), {}, "3 rows but --table has 4"),
         ([[1], [1, 2], [1], [1]], {}, "differ in shape"),

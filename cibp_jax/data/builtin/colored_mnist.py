@@ -7,13 +7,13 @@ import zlib
 from pathlib import Path
 
 import numpy as np
-from filelock import FileLock
 
 from cibp_jax.config.data import DataOptions
 from cibp_jax.config.options import option
 from cibp_jax.data.atomic import replacing
 from cibp_jax.data.builtin import coloring
 from cibp_jax.data.builtin.source import Source, cache_folder, dataset_cache, find_folder, load_arrays, save_arrays
+from cibp_jax.data.locks import locked
 from cibp_jax.errors import UserError
 
 # Of the uncompressed files, so that a mirror may compress them in its own way.
@@ -39,7 +39,7 @@ def load(options: DataOptions, parameters: Parameters) -> Source:
     folder = cache_folder("mnist", map(Path.read_bytes, files))
     arrays = folder / "arrays.npz"
     if not arrays.exists():
-        with FileLock(folder / "lock"):
+        with locked(folder / "lock"):
             if not arrays.exists():
                 _prepare(files, folder, arrays)
     grey, digits, split = load_arrays(arrays, "grey", "digits", "split")

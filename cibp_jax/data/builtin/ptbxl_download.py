@@ -6,10 +6,10 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from filelock import FileLock
 
 from cibp_jax.config.data import DataOptions
 from cibp_jax.data.builtin.source import cache_folder, read_csv, require_folder, save_arrays
+from cibp_jax.data.locks import locked
 from cibp_jax.data.readers.files import read_files
 from cibp_jax.data.table import write_csv
 from cibp_jax.errors import UserError
@@ -40,7 +40,7 @@ def prepare_in_cache(folder: Path) -> tuple[Path, list[str]]:
     """The cache's copy of the prepared beats, and what was left out of it."""
     records, lines = _usable_records(folder)
     cached = cache_folder("ptbxl", [records.to_csv().encode()])
-    with FileLock(cached / "lock"):
+    with locked(cached / "lock"):
         if not (cached / "beats.npz").exists():
             prepare_ptbxl(folder, cached)
     return cached, lines

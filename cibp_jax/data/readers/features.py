@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 import numpy as np
 import pandas as pd
 
-from cibp_jax.data.cells import fold
+from cibp_jax.data.cells import UNCALCULATED, fold
 from cibp_jax.data.columns import holds_words, read_numbers
 from cibp_jax.data.dataset import Variable
 from cibp_jax.data.identifiers import is_counter, is_id
@@ -134,7 +134,7 @@ def _not_features(table: pd.DataFrame, pattern: str) -> dict[str, str]:
             reasons[name] = "pyradiomics' record of its run"
         elif column.isna().all():
             reasons[name] = "empty"
-        elif holds_words(column):
+        elif holds_words(column) and not column.isin([UNCALCULATED]).any():
             reasons[name] = "text"
         elif is_counter(column):
             counters.append(name)

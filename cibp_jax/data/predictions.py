@@ -1,0 +1,29 @@
+"""The columns in which predictions are handed to the user."""
+
+import numpy as np
+import pandas as pd
+
+
+def prediction_columns(classes: tuple[str, ...] | None, values: np.ndarray, decided: np.ndarray | None) -> pd.DataFrame:
+    """`prediction` in the user's spelling and `p_<class>`; or, with no classes, the amounts `values`.
+
+    Args:
+        classes: The label's levels.
+        values: (rows, classes) probabilities, or (rows,) amounts.
+        decided: (rows,) indices of the predicted classes.
+
+    >>> prediction_columns(("ill", "well"), np.array([[0.75, 0.25]]), np.array([0])).to_dict("records")
+    [{'prediction': 'ill', 'p_ill': 0.75, 'p_well': 0.25}]
+    """
+    if not classes:
+        return pd.DataFrame({"prediction": values.reshape(-1)})
+    probabilities = {f"p_{name}": values[:, index] for index, name in enumerate(classes)}
+    return pd.DataFrame({"prediction": _spellings(classes)[decided]} | probabilities)
+
+
+def _spellings(classes: tuple[str, ...]) -> np.ndarray:
+    """Labels that were whole numbers or booleans come back as such, so that they compare equal to the user's column."""
+    if set(classes) == {"False", "True"}:
+        return np.array(classes) == "True"
+    whole = all(name.removeprefix("-").isdecimal() and str(int(name)) == name for name in classes)
+    return np.array([int(name) for name in classes]) if whole else np.array(classes, dtype=object)
