@@ -14,7 +14,7 @@ import numpy as np
 from cibp_jax.data.atomic import replacing
 from cibp_jax.errors import UserError
 
-VERSION = 1  # Raise it when a reader starts to decode the same file differently.
+VERSION = 2  # Raise it when a reader starts to decode the same file differently.
 
 
 def cached_examples(

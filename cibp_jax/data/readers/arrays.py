@@ -5,13 +5,14 @@ import os
 import re
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from cibp_jax.config.data import DataOptions
+from cibp_jax.data.cells import fold
 from cibp_jax.data.dataset import InputSpec
 from cibp_jax.data.naming import name_rows, name_shape, name_some
 from cibp_jax.errors import UserError, unknown_name
@@ -24,12 +25,25 @@ _ARRAY_FILE = re.compile(r"(.*\.npy)|(.*\.npz)(?::(.+))?", re.IGNORECASE)
 _LAYOUTS = {"last": "channels last", "first": "channels first", "none": "no channel axis"}
 
 
+class StoredVolume(NamedTuple):
+    """A volume as its file or folder holds it, not yet read."""
+
+    shape: tuple[int, ...]  # Three spatial axes, and then any others.
+    affine: np.ndarray  # (4, 4), from indices to RAS millimetres.
+    is_oriented: bool  # If not, only the voxel sizes of `affine` count.
+    is_bytes: bool
+    read: Callable[[], np.ndarray]
+
+
 def is_array_file(source: object) -> bool:
     return isinstance(source, str | os.PathLike) and bool(_ARRAY_FILE.fullmatch(os.fspath(source)))
 
 
-def read_array(source: Any) -> np.ndarray:
-    """The finite numbers of an array or an array file, in their stored type. A large .npy stays on disk."""
+def read_array(source: Any, gaps: bool = False) -> np.ndarray:
+    """The finite numbers of an array or an array file, in their stored type. A large .npy stays on disk.
+
+    With `gaps`, an array of one or two axes may hold NaN.
+    """
     match = _ARRAY_FILE.fullmatch(os.fspath(source)) if isinstance(source, str | os.PathLike) else None
     where = f"--inputs={source}" if match else "--inputs"
     try:
@@ -38,7 +52,7 @@ def read_array(source: Any) -> np.ndarray:
         raise
     except OSError as error:
         raise UserError(f"Cannot read {where}: {error.strerror or error}.") from error
-    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+    except (ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
         raise UserError(
             f"{where} is not a whole array of numbers. It is cut short, its rows differ in shape, or it holds Python "
             "objects, which are never unpickled."
@@ -48,7 +62,7 @@ def read_array(source: Any) -> np.ndarray:
     if not 1 <= array.ndim <= 5 or array.size == 0:
         raise UserError(f"{where} has shape {array.shape}. It needs rows, up to three spatial axes, and channels.")
     check_example_size(array.shape[1:])
-    if len(rows := non_finite_rows(array)):
+    if len(rows := non_finite_rows(array, gaps and array.ndim <= 2)):
         raise UserError(f"{where} has missing or infinite values in {name_rows(rows)} (index {rows[0]} of the array).")
     if array.dtype.kind == "b":
         return array.view(np.uint8)
@@ -59,7 +73,7 @@ def arrange(array: np.ndarray, options: DataOptions) -> tuple[np.ndarray, InputS
     """A view with its channels last, its description, and a note on how its axes were read."""
     layout = options.channel_axis
     if layout == "auto":
-        layout = "none" if array.ndim == 2 and options.sampling_rate else _guess_layout(array.shape[1:])
+        layout = _signal_layout(array.shape, options.leads) if options.sampling_rate else _guess_layout(array.shape[1:])
     inputs = _channels_last(array, layout)
     shape = inputs.shape[1:]
     if len(shape) > 4:
@@ -84,19 +98,38 @@ def arrange_as(array: np.ndarray, spec: InputSpec) -> np.ndarray:
     raise UserError(f"--inputs has shape {array.shape}, but the model needs (rows, {', '.join(map(str, spec.shape))}).")
 
 
+def read_new_array(source: Any, spec: InputSpec, gaps: bool = False) -> np.ndarray:
+    """`read_array` in the form that a model was trained on: its shape, its scale and its order of leads."""
+    array = arrange_as(read_array(source, gaps), spec)
+    if len(spec.shape) > 2:
+        _refuse_other_scale(array, spec)
+    stated = _companions(source)
+    rate = stated.get("sampling_rate", stated.get("fs"))
+    if spec.sampling_rate and rate is not None and rate.size == 1 and not np.isclose(rate, spec.sampling_rate):
+        raise UserError(f"{source} is sampled at {rate.item():g} Hz, but the model needs {spec.sampling_rate:g} Hz.")
+    leads = [fold(name) for name in np.ravel(stated.get("leads", ())).astype(str)]
+    wanted = [fold(name) for name in spec.channels]
+    if len(leads) != len(wanted) or leads == wanted:
+        return array
+    if absent := [name for name in spec.channels if fold(name) not in leads]:
+        raise UserError(f"{source} has no lead {name_some(absent)}, which the model needs.")
+    return array[..., [leads.index(name) for name in wanted]]
+
+
 def blocks(array: np.ndarray) -> Iterator[np.ndarray]:
     """Runs of rows that are small enough to copy."""
     step = max(1, BLOCK_BYTES // max(1, array[:1].nbytes))
     return (array[start : start + step] for start in range(0, len(array), step))
 
 
-def non_finite_rows(array: np.ndarray) -> np.ndarray:
-    """The rows with a value that is not finite in float32, in which models compute."""
+def non_finite_rows(array: np.ndarray, gaps: bool = False) -> np.ndarray:
+    """The rows with a value that is not finite in float32, in which models compute. `gaps` allows NaN."""
     if array.dtype.kind != "f":
         return np.empty(0, dtype=int)
     with np.errstate(over="ignore"):
-        finite = [np.isfinite(block.astype(np.float32)).reshape(len(block), -1).all(axis=1) for block in blocks(array)]
-    return np.flatnonzero(~np.concatenate(finite))
+        singles = (block.astype(np.float32).reshape(len(block), -1) for block in blocks(array))
+        bad = [(np.isinf(block) if gaps else ~np.isfinite(block)).any(axis=1) for block in singles]
+    return np.flatnonzero(np.concatenate(bad))
 
 
 def check_example_size(shape: tuple[int, ...]) -> None:
@@ -105,6 +138,36 @@ def check_example_size(shape: tuple[int, ...]) -> None:
             f"One example of {name_shape(shape)} is over the limit of {MAX_EXAMPLE_VALUES:,} values. "
             "Make it smaller; --input_shape does that for pictures and volumes in files."
         )
+
+
+def _refuse_other_scale(pictures: np.ndarray, spec: InputSpec) -> None:
+    """Bytes run to 255 and floats often to 1, and a model reads only the scale that it was trained on."""
+    if "uint8" not in (spec.dtype, pictures.dtype.name) or spec.dtype == pictures.dtype.name:
+        return
+    low, high = pictures.min(), pictures.max()
+    if spec.dtype == "uint8":
+        fits = low >= 0 and high <= 255 and (high > 1 or not any((block % 1).any() for block in blocks(pictures)))
+        advice = "Scale them to run from 0 to 255"
+    else:
+        fits, advice = high <= 1, f"Scale them as those were, and save them as {spec.dtype}"
+    if not fits:
+        raise UserError(
+            f"--inputs has {pictures.dtype} values from {low:g} to {high:g}, but the model was trained on "
+            f"{spec.dtype} values. {advice}."
+        )
+
+
+def _companions(source: Any) -> dict[str, np.ndarray]:
+    """What a .npz says of its signals beside them."""
+    match = _ARRAY_FILE.fullmatch(os.fspath(source)) if isinstance(source, str | os.PathLike) else None
+    if not match or not match[2]:
+        return {}
+    with np.load(Path(match[2]).expanduser(), allow_pickle=False) as content:
+        names = [name for name in ("leads", "sampling_rate", "fs") if name in content]
+        try:
+            return {name: content[name] for name in names if content.zip.getinfo(f"{name}.npy").file_size < 2**20}
+        except ValueError as error:
+            raise UserError(f"{source} holds {name_some(names)} as Python objects. Save plain arrays.") from error
 
 
 def _open(path: Path, key: str | None) -> np.ndarray:
@@ -126,6 +189,15 @@ def _open(path: Path, key: str | None) -> np.ndarray:
         if sizes[key] > MAX_NPZ_BYTES:
             raise UserError(f"{path}:{key} is over {MAX_NPZ_BYTES >> 30} GiB. Save it as .npy, which has no limit.")
         return np.asarray(content[key])
+
+
+def _signal_layout(shape: tuple[int, ...], leads: tuple[str, ...]) -> str:
+    """The leads are the axis of their number, or else the shorter one."""
+    if len(shape) not in (2, 3):
+        raise UserError(f"--sampling_rate is for signals, but --inputs of shape {shape} is not (rows, time, leads).")
+    if len(shape) == 2:
+        return "none"
+    return "last" if shape[2] == (len(leads) if len(leads) in shape[1:] else min(shape[1:])) else "first"
 
 
 def _guess_layout(shape: tuple[int, ...]) -> str:

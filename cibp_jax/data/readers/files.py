@@ -20,23 +20,22 @@ from cibp_jax.data.cache import cached_examples
 from cibp_jax.data.cells import spell
 from cibp_jax.data.dataset import InputSpec
 from cibp_jax.data.naming import name_rows
+from cibp_jax.data.readers import dicom
 from cibp_jax.data.readers.arrays import check_example_size
-from cibp_jax.errors import Caution, UserError, import_extra
+from cibp_jax.errors import Caution, UserError
 
-_SUFFIXES = {
-    "image": (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp"),
-    "nifti": (".nii", ".nii.gz"),
-    "wfdb": (".hea", ".dat"),
-}
-_MODULES = {"image": "images", "nifti": "nifti", "wfdb": "records"}
-_EXTRAS = {"nifti": "nibabel", "wfdb": "wfdb"}
+_MODULES = {"picture": "images", "volume": "nifti", "record": "records"}
+_FLAGS = ("input_shape", "orientation", "leads", "sampling_rate", "beats", "annotations", "channel_axis")
 _LOG_EVERY_SECONDS = 10
 
 
 class Reader(Protocol):
-    """What the module of a file format provides."""
+    """What the module for one kind of example provides."""
 
-    def parts(self, path: Path) -> list[Path]:
+    SUFFIXES: tuple[str, ...]
+    FLAGS: tuple[str, ...]  # Those that it reads.
+
+    def parts(self, path: Path, spec: InputSpec) -> list[Path]:
         """Every file that decoding `path` reads."""
 
     def inspect(self, path: Path) -> Any:
@@ -60,26 +59,29 @@ class Examples(NamedTuple):
 
 
 def holds_paths(column: pd.Series, folder: Path) -> bool:
-    """Whether a column names files, and is not a feature. WFDB records may have numbers for names."""
+    """Whether a column names files, and is not a feature. Records and DICOM files may have numbers for names."""
     first = next((spell(cell) for cell in column.dropna().iloc[:1]), "")
     is_text = (
         column.dtype.kind not in "biuf" and any(mark in first for mark in "./\\_") and any(map(str.isalpha, first))
     )
-    return bool(first) and (is_text or os.path.isfile(folder / f"{first}.hea"))
+    return bool(first) and (is_text or names_example(resolve(first, folder)))
 
 
 def read_files(column: pd.Series, folder: Path, wanted: DataOptions | InputSpec, cache_dir: Path | None) -> Examples:
     """Decodes a column of paths: for training as the options say, or as a trained model's spec does."""
-    kind, paths = _locate(column, folder)
-    if kind in _EXTRAS:
-        import_extra(_EXTRAS[kind], kind)
-    reader = cast(Reader, importlib.import_module(f"cibp_jax.data.readers.{_MODULES[kind]}"))
-    headers, parts = zip(*_each(lambda path: (reader.inspect(path), _present(reader.parts(path))), paths), strict=True)
+    paths = locate(column, folder)
+    kind = _kind(paths)
+    reader = _reader(kind)
+    if isinstance(wanted, DataOptions):
+        for name in _FLAGS:
+            if name not in reader.FLAGS and getattr(wanted, name) != getattr(DataOptions, name):
+                raise UserError(f"--{name} does not apply when --inputs names a {kind} for each row.")
+    headers = list(each_file(reader.inspect, paths))
     if isinstance(wanted, InputSpec):
         spec = wanted
-        dtype, notes = reader.prepare(list(headers), spec)
+        dtype, notes = reader.prepare(headers, spec)
     else:
-        spec, notes = reader.plan(list(headers), wanted)
+        spec, notes = reader.plan(headers, wanted)
         dtype = spec.dtype
     check_example_size(spec.shape)
 
@@ -91,47 +93,72 @@ def read_files(column: pd.Series, folder: Path, wanted: DataOptions | InputSpec,
 
     inputs, counts = cached_examples(
         lambda: map_files(decode, paths),
-        [part for of_one in parts for part in of_one],
+        [part for of_one in each_file(lambda path: _present(reader.parts(path, spec)), paths) for part in of_one],
         repr(dataclasses.replace(spec, column=None)),
         spec.shape,
         dtype,
-        len(paths) * (spec.beats if kind == "wfdb" else 1),
+        len(paths) * (spec.beats if kind == "record" else 1),
         cache_dir,
     )
     if isinstance(wanted, DataOptions) and len(again := np.flatnonzero(pd.Series(paths).duplicated())):
         notes.append(Caution(f"an earlier row names the same file as {name_rows(again)}. Do they share a --group?"))
-    source_rows = np.repeat(np.arange(len(paths)), counts) if kind == "wfdb" else None
+    source_rows = np.repeat(np.arange(len(paths)), counts) if kind == "record" else None
     return Examples(inputs, dataclasses.replace(spec, column=str(column.name)), source_rows, notes)
 
 
 def map_files[Result](function: Callable[[Path], Result], paths: Sequence[Path]) -> Iterator[Result]:
     """`function` of each file, in parallel and with progress. An error names its file."""
-    return _with_progress(_each(function, paths), len(paths))
+    return _with_progress(each_file(function, paths), len(paths))
 
 
-def _locate(column: pd.Series, folder: Path) -> tuple[str, list[Path]]:
+def resolve(cell: object, folder: Path) -> Path:
+    """The path in a cell. For a WFDB record it is that of the header, whichever of its files is named."""
+    path = folder / os.path.expanduser(spell(cell).replace("\\", "/"))  # A table made on Windows has backslashes.
+    if path.suffix in (".dat", ".atr", ".mat") and os.path.isfile(path.with_suffix(".hea")):
+        return path.with_suffix(".hea")
+    return Path(f"{path}.hea") if not os.path.isfile(path) and os.path.isfile(f"{path}.hea") else path
+
+
+def locate(column: pd.Series, folder: Path) -> list[Path]:
+    """The files or folders that a column names, all of which must exist."""
     if len(empty := np.flatnonzero(column.isna())):
         raise UserError(f"The --inputs column {column.name!r} names no file in {name_rows(empty)}.")
-    # A table made on Windows has backslashes.
-    paths = [_header_if_record(folder / os.path.expanduser(spell(cell).replace("\\", "/"))) for cell in column]
-    if absent := [row for row, path in enumerate(paths) if not os.path.isfile(path)]:
+    paths = [resolve(cell, folder) for cell in column]
+    if absent := [row for row, path in enumerate(paths) if not (os.path.isfile(path) or os.path.isdir(path))]:
         raise UserError(
             f"The --inputs column {column.name!r} names a file that does not exist in {name_rows(absent)}: "
             f"{paths[absent[0]]}. Relative paths start at {folder.absolute()}."
         )
-    kinds = [next((k for k, ends in _SUFFIXES.items() if path.name.lower().endswith(ends)), "") for path in paths]
+    return paths
+
+
+def names_example(path: Path) -> bool:
+    """Whether a path is a WFDB header, a DICOM file or a folder of them, whose names need not look like paths."""
+    try:
+        return os.path.exists(path) and (path.suffix == ".hea" or dicom.is_dicom(dicom.files(path)[0]))
+    except dicom.Damaged, OSError:
+        return False
+
+
+def _reader(kind: str) -> Reader:
+    return cast(Reader, importlib.import_module(f"cibp_jax.data.readers.{_MODULES[kind]}"))
+
+
+def _kind(paths: list[Path]) -> str:
+    """What all the files hold. DICOM holds what the first row does, which its reader then checks."""
+
+    def by_name(path: Path) -> str | None:
+        kind = next((kind for kind in _MODULES if path.name.lower().endswith(_reader(kind).SUFFIXES)), None)
+        if kind is None and not dicom.is_dicom(path):
+            raise ValueError("it is not a PNG, JPEG, TIFF, BMP, DICOM, NIfTI, MGZ, WFDB or EDF file")
+        return kind
+
+    kinds = list(each_file(by_name, paths))
+    first = kinds[0] or ("volume" if next(each_file(dicom.is_volume, paths[:1])) else "picture")
     for row, kind in enumerate(kinds):
-        if not kind:
-            raise UserError(f"{paths[row]} ({name_rows([row])}) is not a PNG, JPEG, TIFF, BMP, NIfTI or WFDB file.")
-        if kind != kinds[0]:
+        if kind != first and (kind or first == "record"):
             raise UserError(f"{paths[row]} ({name_rows([row])}) is not the same kind of file as {paths[0]} (row 1).")
-    return kinds[0], paths
-
-
-def _header_if_record(path: Path) -> Path:
-    if path.suffix == ".dat":
-        return path.with_suffix(".hea")
-    return Path(f"{path}.hea") if not os.path.isfile(path) and os.path.isfile(f"{path}.hea") else path
+    return first
 
 
 def _present(paths: list[Path]) -> list[Path]:
@@ -140,7 +167,7 @@ def _present(paths: list[Path]) -> list[Path]:
     return paths
 
 
-def _each[Result](function: Callable[[Path], Result], paths: Sequence[Path]) -> Iterator[Result]:
+def each_file[Result](function: Callable[[Path], Result], paths: Sequence[Path]) -> Iterator[Result]:
     """`function` of each file, in order, on threads. Only a few results wait in memory at a time."""
 
     def guarded(row: int) -> Result:
