@@ -13,12 +13,12 @@ from cibp_jax.data.cells import fold
 from cibp_jax.data.dataset import InputSpec
 from cibp_jax.data.identifiers import is_id
 from cibp_jax.data.naming import name_some
-from cibp_jax.data.readers.arrays import arrange, arrange_as, is_array_file, read_array
+from cibp_jax.data.readers.arrays import arrange, arrange_as, is_array_file, read_array, read_new_array
 from cibp_jax.data.readers.feature_tables import feature_tables, join_tables
 from cibp_jax.data.readers.features import matching_columns, read_features, select_columns
 from cibp_jax.data.readers.files import Examples, holds_paths, read_files
 from cibp_jax.data.table import folder_of, read_table
-from cibp_jax.errors import Caution, UserError
+from cibp_jax.errors import UserError
 
 
 class Located(NamedTuple):
@@ -47,7 +47,7 @@ def read_training_inputs(
         )
     tables = feature_tables(options.inputs, table)
     if not tables and _is_array(options.inputs):
-        inputs, spec, note = arrange(read_array(options.inputs), options)
+        inputs, spec, note = arrange(read_array(options.inputs, gaps=True), options)
         _check_rows(len(inputs), table)
         return Examples(inputs, spec, None, [note])
     if tables and format_1:
@@ -60,7 +60,8 @@ def read_training_inputs(
     by_folded = {fold(name): flag for name, flag in roles.items()}
     roles = {name: by_folded[fold(name)] for name in source.columns if fold(name) in by_folded}
     if column := _path_column(located, roles):
-        examples = read_files(source[column], folder, options, cache_dir)
+        repeats_leads = format_1 and len(set(format_1.channels)) < len(format_1.channels)  # They are now numbered.
+        examples = read_files(source[column], folder, format_1 if format_1 and repeats_leads else options, cache_dir)
         return examples._replace(notes=[*examples.notes, *join_notes])
     names, notes = select_columns(source, patterns, roles, format_1.channels if format_1 else ())
     spec = InputSpec("features", (len(names),), "float32", tuple(names))
@@ -74,18 +75,11 @@ def read_new_inputs(
     """New examples in the form of `spec`. Without `options.inputs`, the table's columns are those used in training."""
     inputs = options.inputs
     if inputs is not None and not feature_tables(inputs, table) and _is_array(inputs):
-        array = arrange_as(read_array(inputs), spec)
+        array = read_new_array(inputs, spec, gaps=len(spec.shape) == 1)
         _check_rows(len(array), table)
         notes = []
         if spec.source == "features":
             notes.append(f"An array has no names, so its columns are taken to be {name_some(spec.channels)}, in order.")
-        if spec.dtype != array.dtype.name and "uint8" in (spec.dtype, array.dtype.name):
-            notes.append(
-                Caution(
-                    f"the model was trained on {spec.dtype} values and these are {array.dtype}, from "
-                    f"{array.min():g} to {array.max():g}. They must be on the same scale as in training."
-                )
-            )
         return Examples(array, spec, None, notes)
     if inputs is None:
         inputs = list(spec.channels) if spec.source == "features" else spec.column
@@ -109,7 +103,13 @@ def read_new_inputs(
     names, notes = select_columns(source, patterns, {})
     if len(names) == 1 and spec.column is not None:
         return read_files(source[names[0]], folder, spec, cache_dir)
-    notes.append(Caution("the model was trained on an array without names, so these columns are taken in order."))
+    if len(spec.shape) == 1 and spec.channels:
+        names = list(spec.channels)
+    elif len(names) > 1 and len(patterns) < len(names) and not _are_numbered_in_order(names):
+        raise UserError(
+            "The model was trained on an array without names, so the order of these columns cannot be checked. "
+            "Pass an array, or list each column in --inputs in the order of training."
+        )
     return Examples(arrange_as(read_features(source, names, options.missing), spec), spec, None, [*notes, *join_notes])
 
 
@@ -154,6 +154,13 @@ def _path_column(located: Located, roles: Mapping[str, str]) -> str | None:
     if len(names) > 1:
         names = [name for name in names if name not in roles and not is_id(table[name])]
     return names[0] if len(names) == 1 and holds_paths(table[names[0]], located.folder) else None
+
+
+def _are_numbered_in_order(names: list[str]) -> bool:
+    """Whether the names run as `f0, f1, f2` do, as the columns of an array are commonly named."""
+    stem = names[0].rstrip("0123456789")
+    numbers = [int(rest) if (rest := name.removeprefix(stem)).isdecimal() else -1 for name in names]
+    return numbers[0] in (0, 1) and numbers == list(range(numbers[0], numbers[0] + len(names)))
 
 
 def _check_rows(count: int, table: pd.DataFrame | None) -> None:

@@ -27,11 +27,12 @@ from cibp_jax.data.inputs import read_new_inputs, read_training_inputs
 from cibp_jax.data.naming import name_some
 from cibp_jax.data.placeholders import Missing
 from cibp_jax.data.readers.arrays import blocks
+from cibp_jax.data.readers.dicom_tags import read_tagged_table, with_tags
 from cibp_jax.data.readers.feature_tables import feature_tables
 from cibp_jax.data.readers.features import feature_warnings, gap_notes
 from cibp_jax.data.readers.files import Examples
 from cibp_jax.data.splits import read_partition, read_split
-from cibp_jax.data.table import TableSource, find_column, read_table
+from cibp_jax.data.table import TableSource, find_column, folder_of, read_table
 from cibp_jax.errors import UserError
 
 
@@ -69,7 +70,7 @@ def load_dataset(options: DataOptions, cache_dir: Path | None = None, format_1: 
         options = dataclasses.replace(options, group="none")
 
     # The columns come first: their mistakes show at once, and decoding may take minutes.
-    table = read_table(options.table)
+    table = read_tagged_table(options)
     roles = read_roles(table, options, _split_flags(table, options))
     known = tuple(read_variable(table, name, options) for name in options.known)
     group = group_column(table, options)
@@ -141,6 +142,9 @@ def load_new_rows(
     if table is None and (tables := feature_tables(inputs, None)):
         table = tables[0].to_frame() if isinstance(tables[0], pd.Series) else tables[0]
     frame = None if table is None else read_table(table)
+    if frame is not None:
+        paths_column = inputs if isinstance(inputs, str) else spec.column
+        frame = with_tags(frame, [spec.column and id_column, *(confounders or ())], paths_column, folder_of(table))
     if frame is None or id_column is None or fold(id_column) not in map(fold, frame.columns):
         id_column = None
     else:

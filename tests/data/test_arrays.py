@@ -1,8 +1,10 @@
 import numpy as np
+import pandas as pd
 import pytest
 
 from cibp_jax.config.data import DataOptions
 from cibp_jax.data.dataset import InputSpec
+from cibp_jax.data.load import load_new_rows
 from cibp_jax.data.readers.arrays import arrange, read_array, read_new_array
 from cibp_jax.errors import UserError
 
@@ -40,3 +42,13 @@ def test_only_features_may_have_gaps():
     for array in ([[1, np.inf]], [[[1, np.nan]]]):
         with pytest.raises(UserError, match="row 1"):
             read_array(array, gaps=True)
+
+
+def test_columns_stand_for_an_array_only_in_an_order_that_is_stated():
+    frame = pd.DataFrame({"b": [1.5, 2.5], "a": [3.5, 4.5]})
+    unnamed, named = (InputSpec("array", (2,), "float32", names) for names in ((), ("a", "b")))
+    numbered = frame[["a", "b"]].set_axis(["f0", "f1"], axis="columns")
+    for table, inputs, spec in ((frame, "a,b", unnamed), (frame, "*", named), (numbered, "f*", unnamed)):
+        np.testing.assert_array_equal(load_new_rows(table, inputs, spec).inputs, frame[["a", "b"]])
+    with pytest.raises(UserError, match="order of these columns"):
+        load_new_rows(frame, "*", unnamed)

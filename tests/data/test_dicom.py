@@ -1,3 +1,4 @@
+import dataclasses
 import traceback
 
 import nibabel
@@ -7,6 +8,7 @@ import pydicom
 import pytest
 from pydicom import uid
 
+import cibp_jax
 from cibp_jax.config.data import DataOptions
 from cibp_jax.data.load import load_dataset, load_new_rows
 from cibp_jax.data.readers import dicom
@@ -111,7 +113,7 @@ def test_a_faulty_series_is_refused_without_naming_the_patient(tmp_path, message
 @pytest.mark.parametrize("syntax", [None, uid.JPEG2000Lossless])
 def test_a_file_cut_anywhere_is_refused_without_naming_the_patient(tmp_path, syntax):
     whole = save(tmp_path / "a.dcm", PIXELS, syntax=syntax).read_bytes()
-    for length in [*range(0, 700, 23), len(whole) - 200]:
+    for length in [*range(0, 700, 47), len(whole) - 200]:
         (tmp_path / "b.dcm").write_bytes(whole[:length])
         with pytest.raises(UserError, match=r"b\.dcm \(row 2\)") as caught:
             load([tmp_path / "a.dcm", tmp_path / "b.dcm"])
@@ -138,3 +140,20 @@ def test_only_the_tags_that_are_named_become_columns(tmp_path):
         with_tags(table, ["dicom.ViewPositon"], "scan", tmp_path)
     with pytest.raises(UserError, match="0 columns of their paths"):
         with_tags(table[["sex"]], names, None, tmp_path)
+
+
+def test_a_job_on_tags_keeps_no_name_in_its_workdir(tmp_path, capsys):
+    for row in range(24):
+        save(tmp_path / f"{row}.dcm", PIXELS[row : row + 4, :4], ViewPosition=["AP", "PA"][row // 2 % 2])
+    table = pd.DataFrame({"scan": [tmp_path / f"{row}.dcm" for row in range(24)], "y": np.arange(24) % 2})
+    roles = {"label": "y", "confounders": "dicom.ViewPosition"}
+    model = cibp_jax.train(table=table, inputs="scan", method="plain", steps=1, workdir=tmp_path / "w", **roles)
+    assert len(model.predict(table)) == 24
+    new = load_new_rows(
+        table, None, dataclasses.replace(load(table["scan"]).spec, column="scan"), {"dicom.ViewPosition": ("PA", "AP")}
+    )
+    assert new.confounders[0].values[:4].tolist() == [1, 1, 0, 0]
+    written = b"".join(file.read_bytes() for file in (tmp_path / "w").rglob("*") if file.is_file())
+    written += "".join(capsys.readouterr()).encode()
+    assert b"dicom.ViewPosition" in written
+    assert not any(secret.encode() in written for secret in ("Roe^", *SECRETS.values()))

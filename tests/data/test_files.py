@@ -74,11 +74,6 @@ def test_pictures_of_other_depths_come_out_alike(tmp_path):
         load_new_rows(None, [tmp_path / "0.png"], load(tmp_path, names[1:]).spec)
 
 
-def test_a_flag_that_the_files_do_not_read_is_refused(tmp_path):
-    with pytest.raises(UserError, match="--sampling_rate does not apply"):
-        load(tmp_path, save_pictures(tmp_path, PIXELS), sampling_rate=100)
-
-
 def test_missing_and_truncated_files_name_their_row_and_leave_no_cache(tmp_path):
     names = save_pictures(tmp_path, PIXELS)
     with pytest.raises(UserError, match=r"does not exist in row 2: .*absent\.png"):

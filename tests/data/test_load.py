@@ -92,7 +92,7 @@ def test_a_large_npy_is_mapped_and_checked_in_blocks(table, tmp_path, monkeypatc
     monkeypatch.setattr(arrays, "BLOCK_BYTES", 16)
     np.save(tmp_path / "x.npy", np.ones((4, 2)))
     assert isinstance(load(table, tmp_path / "x.npy").inputs, np.memmap)
-    np.save(tmp_path / "bad.npy", [[1, 1], [1, 1e300], [1, 1], [np.nan, 1]])
+    np.save(tmp_path / "bad.npy", [[1, 1], [1, 1e300], [1, 1], [np.inf, 1]])
     with pytest.raises(UserError, match="rows 2, 4"):
         load(table, tmp_path / "bad.npy")
 
@@ -153,7 +153,8 @@ def test_new_arrays_of_another_shape_or_scale(table):
         load_new_rows(None, np.zeros((2, 64)), spec)
     with pytest.raises(UserError, match=r"--table with 'age'"):
         load_new_rows(None, np.zeros((2, 8, 8)), spec, {"age": None})
-    assert "same scale" in load_new_rows(None, np.zeros((2, 8, 8)), spec).notes[0]
+    with pytest.raises(UserError, match="from 0 to 255"):
+        load_new_rows(None, np.full((2, 8, 8), 0.5), spec)
 
 
 def test_the_fingerprint_follows_content_and_not_paths(table, tmp_path):

@@ -62,8 +62,7 @@ def read_array(source: Any, gaps: bool = False) -> np.ndarray:
     if not 1 <= array.ndim <= 5 or array.size == 0:
         raise UserError(f"{where} has shape {array.shape}. It needs rows, up to three spatial axes, and channels.")
     check_example_size(array.shape[1:])
-    if len(rows := non_finite_rows(array, gaps and array.ndim <= 2)):
-        raise UserError(f"{where} has missing or infinite values in {name_rows(rows)} (index {rows[0]} of the array).")
+    _refuse_gaps(array, where, gaps and array.ndim <= 2)
     if array.dtype.kind == "b":
         return array.view(np.uint8)
     return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
@@ -76,6 +75,8 @@ def arrange(array: np.ndarray, options: DataOptions) -> tuple[np.ndarray, InputS
         layout = _signal_layout(array.shape, options.leads) if options.sampling_rate else _guess_layout(array.shape[1:])
     inputs = _channels_last(array, layout)
     shape = inputs.shape[1:]
+    if len(shape) > 1 and array.ndim == 2:
+        _refuse_gaps(array, "--inputs", gaps=False)
     if len(shape) > 4:
         raise UserError(f"With --channel_axis=none, --inputs of shape {array.shape} has over three spatial axes.")
     if options.leads and len(options.leads) != shape[-1]:
@@ -138,6 +139,11 @@ def check_example_size(shape: tuple[int, ...]) -> None:
             f"One example of {name_shape(shape)} is over the limit of {MAX_EXAMPLE_VALUES:,} values. "
             "Make it smaller; --input_shape does that for pictures and volumes in files."
         )
+
+
+def _refuse_gaps(array: np.ndarray, where: str, gaps: bool) -> None:
+    if len(rows := non_finite_rows(array, gaps)):
+        raise UserError(f"{where} has missing or infinite values in {name_rows(rows)} (index {rows[0]} of the array).")
 
 
 def _refuse_other_scale(pictures: np.ndarray, spec: InputSpec) -> None:

@@ -7,14 +7,24 @@ from typing import Any
 
 import pandas as pd
 
+from cibp_jax.config.data import ColumnOptions
 from cibp_jax.data.cells import fold, settle_types
 from cibp_jax.data.naming import name_some
 from cibp_jax.data.readers import dicom
 from cibp_jax.data.readers.files import each_file, locate, names_example, resolve
+from cibp_jax.data.table import folder_of, read_table
 from cibp_jax.errors import UserError, import_extra, unknown_name
 
 PREFIX = "dicom."
+_ROLES = ("label", "confounders", "known", "group", "id", "split", "folds", "holdout")
 _PER_YEAR = {"Y": 1, "M": 12, "W": 365.25 / 7, "D": 365.25}
+
+
+def read_tagged_table(options: ColumnOptions) -> pd.DataFrame:
+    """`options.table`, with the DICOM tags that any flag gives a role."""
+    values = [getattr(options, name, None) for name in _ROLES]
+    names = [name for value in values for name in (value if isinstance(value, tuple) else str(value).split(","))]
+    return with_tags(read_table(options.table), names, getattr(options, "inputs", None), folder_of(options.table))
 
 
 def with_tags(table: pd.DataFrame, names: Iterable[str | None], paths_column: Any, folder: Path) -> pd.DataFrame:
@@ -26,7 +36,7 @@ def with_tags(table: pd.DataFrame, names: Iterable[str | None], paths_column: An
         paths_column: The column of DICOM files or folders. If it is no column, the table must have exactly one such.
         folder: Where relative paths start.
     """
-    asked = {fold(part): part.strip() for name in names if name for part in re.split("[:=]", name)}
+    asked = {fold(part): part.strip() for name in names if name for part in name.split(":")}
     present = {fold(column): column for column in table.columns}
     wanted = [name for key, name in asked.items() if key.startswith(PREFIX) and key not in present]
     if not wanted:

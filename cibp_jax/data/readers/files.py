@@ -22,10 +22,9 @@ from cibp_jax.data.dataset import InputSpec
 from cibp_jax.data.naming import name_rows
 from cibp_jax.data.readers import dicom
 from cibp_jax.data.readers.arrays import check_example_size
-from cibp_jax.errors import Caution, UserError
+from cibp_jax.errors import UserError
 
 _MODULES = {"picture": "images", "volume": "nifti", "record": "records"}
-_FLAGS = ("input_shape", "orientation", "leads", "sampling_rate", "beats", "annotations", "channel_axis")
 _LOG_EVERY_SECONDS = 10
 
 
@@ -33,7 +32,6 @@ class Reader(Protocol):
     """What the module for one kind of example provides."""
 
     SUFFIXES: tuple[str, ...]
-    FLAGS: tuple[str, ...]  # Those that it reads.
 
     def parts(self, path: Path, spec: InputSpec) -> list[Path]:
         """Every file that decoding `path` reads."""
@@ -72,10 +70,6 @@ def read_files(column: pd.Series, folder: Path, wanted: DataOptions | InputSpec,
     paths = locate(column, folder)
     kind = _kind(paths)
     reader = _reader(kind)
-    if isinstance(wanted, DataOptions):
-        for name in _FLAGS:
-            if name not in reader.FLAGS and getattr(wanted, name) != getattr(DataOptions, name):
-                raise UserError(f"--{name} does not apply when --inputs names a {kind} for each row.")
     headers = list(each_file(reader.inspect, paths))
     if isinstance(wanted, InputSpec):
         spec = wanted
@@ -100,8 +94,6 @@ def read_files(column: pd.Series, folder: Path, wanted: DataOptions | InputSpec,
         len(paths) * (spec.beats if kind == "record" else 1),
         cache_dir,
     )
-    if isinstance(wanted, DataOptions) and len(again := np.flatnonzero(pd.Series(paths).duplicated())):
-        notes.append(Caution(f"an earlier row names the same file as {name_rows(again)}. Do they share a --group?"))
     source_rows = np.repeat(np.arange(len(paths)), counts) if kind == "record" else None
     return Examples(inputs, dataclasses.replace(spec, column=str(column.name)), source_rows, notes)
 

@@ -14,7 +14,6 @@ from cibp_jax.data.readers import dicom
 from cibp_jax.errors import UserError
 
 SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp")
-FLAGS = ("input_shape",)
 SHRUNK_SIDE, LARGEST_KEPT_SIDE = 224, 256  # Pretrained networks read 224 pixels.
 _FORMATS = ("PNG", "JPEG", "TIFF", "BMP")
 _DEPTHS = {"uint8": "8-bit", "uint16": "16-bit", "float32": "floating-point"}

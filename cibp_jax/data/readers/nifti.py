@@ -15,7 +15,6 @@ from cibp_jax.data.readers.arrays import StoredVolume
 from cibp_jax.errors import UserError, import_extra
 
 SUFFIXES = (".nii", ".nii.gz", ".mgz", ".mgh")
-FLAGS = ("input_shape", "orientation")
 DEFAULT_SIDE = 64
 MAX_VOXELS = 2**29
 _MOST_CROPPED = 0.05  # Of the voxels that are brighter than the mean.

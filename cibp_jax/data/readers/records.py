@@ -16,7 +16,6 @@ from cibp_jax.data.readers.signals import Recording, annotated_beats, open_recor
 from cibp_jax.errors import UserError
 
 SUFFIXES = (".hea", ".edf", ".bdf")
-FLAGS = ("leads", "sampling_rate", "beats", "annotations")
 DEFAULT_RATE = 100.0
 WINDOW_SECONDS = 10
 _MILLIVOLTS = {"mv": 1.0, "uv": 1e-3, "μv": 1e-3, "v": 1e3, "nv": 1e-6}
