@@ -52,7 +52,10 @@ def job(request, quick_compilation):
     dataset = load_dataset(asked.data)
     folds = make_folds(dataset, None, 0)
     config = record.new_config(asked, dataset, describe_problem(dataset, folds[0].train))
-    ((task, runs),), _ = plan_jobs(asked, dataset, folds, config)
+    with mock.patch.object(Request, "refuse_unread"):  # Each method takes what it reads of one set of flags.
+        ((task, runs),), _ = plan_jobs(asked, dataset, folds, config)
+    if not task.method.batches:
+        pytest.skip("A closed-form method takes no steps.")
     runs = [runs[0], runs[-2], runs[-1]]
     return SimpleNamespace(task=task, runs=runs, alone=last_run(task, runs[-1:], data_parallel=1))
 
