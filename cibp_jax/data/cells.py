@@ -25,6 +25,7 @@ _TO_PLAIN = {
 # Leading zeros, and more digits than a float holds, would be lost in a number.
 _CODE = re.compile(r"0\d+|\d{16,}")
 _DAY_AND_MONTH = ("%d %m", "%m %d", "%d %b", "%b %d", "%d %B", "%B %d")
+_PAIR = re.compile(r"\d,1?\d|1\d,1\d")
 _NUMBERED_CODE = re.compile(r"\d+\.[1-9]\d{0,2}")
 _DATE = re.compile(r"(.*?\d)(?:[T, ]+(\d\d?:\d\d.*))?")
 _DATE_ORDERS = ("%Y %m %d", "%Y %b %d", *(f"{start} {year}" for year in ("%Y", "%y") for start in _DAY_AND_MONTH))
@@ -93,8 +94,7 @@ def settle_types(table: pd.DataFrame, likely_mark: str | None = ".") -> pd.DataF
         mark
         for name, reading in readings.items()
         for mark in reading
-        # One or two cells such as 1,2 may be lists.
-        if len(reading) == 1 and (mark == "." or not likely_mark or sum("," in word for word in texts[name][1]) > 2)
+        if len(reading) == 1 and (mark == "." or not likely_mark or not _may_be_lists(texts[name][1]))
     }
     if any(_holds_fractions(column) for _, column in table.items()):
         proven.add(".")
@@ -115,6 +115,12 @@ def _are_numbered_codes(words: list[str], numbers: list[float]) -> bool:
     """Whether the column counts 1.1, 1.2, … 1.10, so that two of its codes are one number."""
     codes = {word: number for word, number in zip(words, numbers, strict=True) if not np.isnan(number)}
     return len(set(codes.values())) < len(codes) and all(map(_NUMBERED_CODE.fullmatch, codes))
+
+
+def _may_be_lists(words: list[str]) -> bool:
+    """Whether cells such as 1,2 are too few, or too alike, to prove a decimal comma."""
+    with_commas = [word for word in words if "," in word]
+    return len(with_commas) < 3 or all(map(_PAIR.fullmatch, with_commas))
 
 
 def _holds_fractions(column: pd.Series) -> bool:

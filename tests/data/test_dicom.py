@@ -109,7 +109,6 @@ def test_a_faulty_series_is_refused_without_naming_the_patient(tmp_path, message
     assert "Roe" not in "".join(traceback.format_exception(caught.value))
 
 
-@pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("syntax", [None, uid.JPEG2000Lossless])
 def test_a_file_cut_anywhere_is_refused_without_naming_the_patient(tmp_path, syntax):
     whole = save(tmp_path / "a.dcm", PIXELS, syntax=syntax).read_bytes()
@@ -118,6 +117,14 @@ def test_a_file_cut_anywhere_is_refused_without_naming_the_patient(tmp_path, syn
         with pytest.raises(UserError, match=r"b\.dcm \(row 2\)") as caught:
             load([tmp_path / "a.dcm", tmp_path / "b.dcm"])
         assert not any(secret in str(caught.value) for secret in ("Roe", *SECRETS.values()))
+
+
+def test_a_name_that_strays_into_another_tag_is_not_quoted(tmp_path, recwarn, caplog):
+    path = save(tmp_path / "a.dcm", PIXELS, NumberOfFrames="12345678")
+    path.write_bytes(path.read_bytes().replace(b"IS\x08\x0012345678", b"IS\x08\x00Roe^Jane"))
+    with pytest.raises(UserError, match="damaged") as caught:
+        load([path] * 2)
+    assert "Roe" not in f"{caught.value} {caplog.text} {[str(warning.message) for warning in recwarn]}"
 
 
 def test_the_size_limit_holds_after_inflating(tmp_path, monkeypatch):

@@ -207,7 +207,7 @@ def test_codes_stay_apart_and_amounts_do_not(tmp_path):
 
 def test_the_decimal_comma_is_proven_by_numbers_and_not_by_a_list(tmp_path):
     assert read_text(tmp_path, "a\tb\n1.200\t1,5\n1.350\t2,25\n990\t7,5\n")["a"].tolist() == [1200, 1350, 990]
-    assert read_text(tmp_path, "a\tb\n1.201\t1,2\nNA\t1,2\n")["a"][0] == 1.201
+    assert read_text(tmp_path, "a\tb\n1.201\t1,2\nNA\t1,3\n2.305\t2,3\n")["a"][0] == 1.201
     pd.DataFrame({"a": [1.201, "NA", 2.305], "b": ["1,2", "1,3", "2,3"]}).to_excel(tmp_path / "t.xlsx", index=False)
     assert read_table(tmp_path / "t.xlsx")["a"][0] == 1.201
 

@@ -47,7 +47,7 @@ def read_array(source: Any, gaps: bool = False) -> np.ndarray:
     match = _ARRAY_FILE.fullmatch(os.fspath(source)) if isinstance(source, str | os.PathLike) else None
     where = f"--inputs={source}" if match else "--inputs"
     try:
-        array = _open(Path(match[1] or match[2]).expanduser(), match[3]) if match else np.asarray(source)
+        array = _open(Path(os.path.expanduser(match[1] or match[2])), match[3]) if match else np.asarray(source)
     except UserError:
         raise
     except OSError as error:
@@ -168,7 +168,7 @@ def _companions(source: Any) -> dict[str, np.ndarray]:
     match = _ARRAY_FILE.fullmatch(os.fspath(source)) if isinstance(source, str | os.PathLike) else None
     if not match or not match[2]:
         return {}
-    with np.load(Path(match[2]).expanduser(), allow_pickle=False) as content:
+    with np.load(os.path.expanduser(match[2]), allow_pickle=False) as content:
         names = [name for name in ("leads", "sampling_rate", "fs") if name in content]
         try:
             return {name: content[name] for name in names if content.zip.getinfo(f"{name}.npy").file_size < 2**20}

@@ -58,7 +58,7 @@ def read_delimited(path: Path) -> Sheet:
             header = ["", *header]
             notes += (f"The header of {path.name} is one name short, so its first column is read as row names.",)
         survey = _survey(_seek(stream, separator, start), header, path, separator)
-        has_commas = any(_DECIMAL_COMMA.fullmatch(cell) for row in head for cell in row)
+        has_commas = separator != "," and any(_DECIMAL_COMMA.fullmatch(cell) for row in head for cell in row)
         table = _parse(stream, separator, start, survey, has_commas)
     except (csv.Error, pd.errors.ParserError, EOFError, zlib.error, lzma.LZMAError) as error:
         raise UserError(f"Cannot read {path}: {error}. Is the file cut short, or a quote left open?") from error
@@ -91,7 +91,8 @@ def _choose_separator(lines: list[str]) -> str:
     """Spaces are the last resort, since a file of one column may have them in its cells."""
     body = [line for line in lines if line.strip() and not is_comment([line])] or lines
     separator = max(SEPARATORS, key=lambda candidate: _regularity(body, candidate))
-    is_spaced = _regularity(body[1:], " ") == len(body) - 1 and _regularity(body[:1], " ")
+    has_names = _regularity(body[:1], " ") or body[0].startswith('"')  # R has one name over row names and a column.
+    is_spaced = has_names and _regularity(body[1:], " ") == len(body) - 1
     return " " if is_spaced and _regularity(body, separator) < len(body) / 2 else separator
 
 

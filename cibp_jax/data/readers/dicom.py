@@ -5,7 +5,9 @@ Headers name patients, and so may a library's messages and the files in a folder
 
 import contextlib
 import functools
+import logging
 import math
+import warnings
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
@@ -41,7 +43,7 @@ class Picture(NamedTuple):
 
 class _Slice(NamedTuple):
     picture: Picture
-    series: bytes
+    series: str
     position: np.ndarray | None  # (3,) mm, of the first pixel
     directions: np.ndarray | None  # (2, 3), along a row and down a column
     spacing: tuple[float, float, float]  # mm between rows, columns and slices
@@ -87,6 +89,19 @@ def opened(file: Path) -> Iterator[Any]:
         raise Damaged(error.strerror or "it is cut short") from None
     except Exception:
         raise Damaged("it is damaged, cut short or not DICOM") from None
+
+
+@contextlib.contextmanager
+def silenced() -> Iterator[None]:
+    """Drops pydicom's warnings, which quote the header. It is not thread-safe, so it goes around the threads."""
+    logger = logging.getLogger("pydicom")
+    was_disabled, logger.disabled = logger.disabled, True
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", module="pydicom")
+            yield
+    finally:
+        logger.disabled = was_disabled
 
 
 def is_volume(path: Path) -> bool:
@@ -230,8 +245,6 @@ def _rescaling(dataset: Any, frame: int) -> tuple[float, float]:
 
 def _slices(dataset: Any) -> Iterator[_Slice]:
     picture = _picture(dataset)
-    # The raw bytes, since pydicom's warning about a malformed UID would quote it.
-    series = dataset.get_item("SeriesInstanceUID", keep_deferred=True)
     for frame in range(picture.frames):
         measure = functools.partial(_of_frame, dataset, frame, "PixelMeasuresSequence")
         rows, columns = map(float, measure("PixelSpacing") or (1, 1))
@@ -243,7 +256,7 @@ def _slices(dataset: Any) -> Iterator[_Slice]:
         if directions is not None and picture.frames > 1 and "PerFrameFunctionalGroupsSequence" not in dataset:
             offsets = dataset.get("GridFrameOffsetVector")  # Such a file places only its first frame.
             place = np.cross(*directions) * (float(offsets[frame]) if offsets else frame * gap)
-        yield _Slice(picture, series and series.value, place, directions, (rows, columns, abs(gap)))
+        yield _Slice(picture, str(dataset.get("SeriesInstanceUID")), place, directions, (rows, columns, abs(gap)))
 
 
 def _arrange(slices: list[_Slice], file_count: int) -> tuple[np.ndarray, np.ndarray]:

@@ -170,7 +170,7 @@ def each_file[Result](function: Callable[[Path], Result], paths: Sequence[Path])
             raise UserError(f"Cannot read {paths[row]} ({name_rows([row])}): {reason}.") from error
 
     workers = min(16, usable_cores())
-    with ThreadPoolExecutor(workers) as pool:
+    with dicom.silenced(), ThreadPoolExecutor(workers) as pool:
         waiting: collections.deque[Future[Result]] = collections.deque()
         for row in range(len(paths)):
             waiting.append(pool.submit(guarded, row))
