@@ -165,7 +165,7 @@ class Model:
     def _predict(self, trained: Trained, runs: list[Run], rows: NewRows, out_of_fold: bool) -> pd.DataFrame:
         problem, count = trained.problem, len(rows.inputs)
         tested = Tested.read(tested_file(self.files)) if self._record.out_of_fold else None
-        folds = tested.folds_of(rows.inputs) if tested and out_of_fold else np.full(count, NEW)
+        folds = tested.folds_of(rows.inputs, problem.spec.dtype) if tested and out_of_fold else np.full(count, NEW)
         if len(lost := np.setdiff1d(folds, [NEW, *(run.fold for run in runs)])):
             raise UserError(
                 f"Some of these rows were tested by fold {lost[0]}, which has no finished run, and the other folds "

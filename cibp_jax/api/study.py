@@ -34,7 +34,9 @@ _READER_FLAGS = {name for _, names in _READERS.values() for name in names}
 def read_study(options: DataOptions, workdir: Workdir, saved: record.Json | None) -> tuple[Dataset, list[Fold]]:
     """`saved` is the workdir's config.json, if it has one."""
     refuse_overwrite(own_files(workdir), [options.table, options.inputs], "--workdir")
-    config = saved and record.read(saved)
+    if not saved and (workdir.path / "predictions.csv").exists() and not workdir.config_file.exists():
+        raise UserError(f"--workdir={workdir.path} has predictions.csv from something else. Choose another folder.")
+    config = record.read(saved) if saved else None
     format_1 = config.problem.spec if config and config.format_version == 1 else None
     dataset = load_dataset(_as_first_read(options, config) if config else options, workdir.path / "cache", format_1)
     if not config:

@@ -12,8 +12,8 @@ _SMALL_SHARE, _MANY_PATTERNS = 0.02, 100
 _UNLIKELY = 0.01
 
 
-def example_keys(inputs: np.ndarray) -> np.ndarray:
-    """A 64-bit hash of each example, as the float32 values that a model sees.
+def example_keys(inputs: np.ndarray, stored_as: str = "float32") -> np.ndarray:
+    """A 64-bit hash of each example, as the float32 values that a model sees, or as bytes if it is `stored_as` those.
 
     >>> first, second, third = example_keys(np.array([[1, 2], [1.0, 2.0], [2, 1]]))
     >>> bool(first == second != third)
@@ -21,8 +21,11 @@ def example_keys(inputs: np.ndarray) -> np.ndarray:
     """
     digests = bytearray()
     for block in blocks(inputs):
-        values = np.add(block, 0, dtype=np.float32, order="C", casting="unsafe")  # Turns -0 into 0.
-        values[np.isnan(values)] = np.inf  # NaN has many bit patterns.
+        if stored_as == "uint8" and block.ndim > 2:
+            values = np.ascontiguousarray(block, np.uint8)
+        else:
+            values = np.add(block, 0, dtype=np.float32, order="C", casting="unsafe")  # Turns -0 into 0.
+            values[np.isnan(values)] = np.inf  # NaN has many bit patterns.
         for example in values.reshape(len(values), -1):
             digests += hashlib.sha256(example).digest()[:8]
     return np.frombuffer(digests, "<u8")

@@ -30,7 +30,7 @@ def is_id(column: pd.Series) -> bool:
     >>> [is_id(pd.Series([1, 2], name=name)) for name in ("RID", "PatientID", "scan_no", "COVID", "lipid")]
     [True, True, True, False, False]
     """
-    name = _words(column.name)
+    name = name_words(column.name)
     return bool(_PERSON_NAME.fullmatch(name) or _ROW_NAME.fullmatch(name)) and not _has_fractions(column)
 
 
@@ -53,7 +53,7 @@ def repeating_id(table: pd.DataFrame, label: np.ndarray, roles: set[str]) -> str
     """The column, if any, which shows that several rows come from one person. Those in `roles` have another job."""
     suspects = []
     for name, column in table.items():
-        words, named = _words(name), is_id(column)
+        words, named = name_words(name), is_id(column)
         if not (named or column.dtype.kind == "O") or (count := column.nunique()) in (0, 1, column.count()):
             continue
         if named and _PERSON_NAME.fullmatch(words):
@@ -68,7 +68,7 @@ def repeating_id(table: pd.DataFrame, label: np.ndarray, roles: set[str]) -> str
 
 def is_row_number(name: str) -> bool:
     """Whether this is what pandas or R call a saved index, which counts rows and says nothing of who they are."""
-    return bool(re.fullmatch(r"index|level 0|unnamed \d+", _words(name)))
+    return bool(re.fullmatch(r"index|level 0|unnamed \d+", name_words(name)))
 
 
 def _shares_label(column: pd.Series, label: np.ndarray) -> bool:
@@ -79,7 +79,7 @@ def _shares_label(column: pd.Series, label: np.ndarray) -> bool:
     return len(labels) >= _FEWEST_ROWS / 2 and (labels["nunique"] == 1).mean() > 0.9
 
 
-def _words(name: object) -> str:
+def name_words(name: object) -> str:
     """`PatientID` and `patient_id` as `patient id`."""
     return " ".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", str(name)))).casefold()
 

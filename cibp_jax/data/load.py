@@ -15,6 +15,7 @@ from cibp_jax.data.columns import (
     columns_of,
     describe,
     group_column,
+    holds_words,
     read_as_trained,
     read_roles,
     read_variable,
@@ -86,7 +87,9 @@ def load_dataset(options: DataOptions, cache_dir: Path | None = None, format_1: 
     rows = np.arange(len(table)) if source_rows is None else source_rows
     groups = roles.groups[rows]
     if not format_1:
-        merged = join_copies(inputs, example_keys(inputs), groups, drawn=split is None and partition is None)
+        merged = join_copies(
+            inputs, example_keys(inputs, spec.dtype), groups, drawn=split is None and partition is None
+        )
         if fewer := len(np.unique(groups)) - len(np.unique(merged)):
             notes.append(
                 f"{fewer:,} row(s) or group(s) repeat the inputs of another. Copies stay on one side of a split."
@@ -139,12 +142,16 @@ def load_new_rows(
         missing: `--missing`.
         usual: (features, 2), the range of each feature in training, against which placeholders stand out.
     """
-    if table is None and (tables := feature_tables(inputs, None)):
+    tables = feature_tables(inputs, None) if table is None else []
+    if tables:
         table = tables[0].to_frame() if isinstance(tables[0], pd.Series) else tables[0]
     frame = None if table is None else read_table(table)
     if frame is not None:
         paths_column = inputs if isinstance(inputs, str) else spec.column
         frame = with_tags(frame, [spec.column and id_column, *(confounders or ())], paths_column, folder_of(table))
+    if tables and frame is not None and id_column and fold(id_column) not in map(fold, frame.columns):
+        first = frame.iloc[:, 0]  # FreeSurfer heads its IDs with the name of the measure.
+        frame = frame.rename(columns={first.name: id_column}) if holds_words(first) and first.is_unique else frame
     if frame is None or id_column is None or fold(id_column) not in map(fold, frame.columns):
         id_column = None
     else:

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from cibp_jax.data.cells import fold, parse_number, spell
+from cibp_jax.data.identifiers import name_words
 from cibp_jax.data.naming import name_rows
 from cibp_jax.errors import UserError
 
@@ -15,8 +16,8 @@ _LONG_CODE = re.compile(r"(9{2,}[5-9]|8{3,}|7{3,})(\.9+)?|99\.9+|-(9+[5-9]|8{2,}
 _SHORT_CODE = re.compile(r"-[1-9]|9[789]|88|77")
 _ROUND = re.compile(r"-?[1-9]\d?0+")
 _TYPE_LIMITS = (-(2**15), -(2**31), 2**31 - 1, 2**31)
-_AGE = re.compile(r"(?!.*(day|week|month|hour))(.*[\W_])?age([\W_].*)?")
-_OLDEST = 125
+_AGE = re.compile(r"(?!.*(day|week|month|hour))(.* )?age( .*)?")
+_OLDEST, _HUGE = 125, 1e19
 _MOST_CODES = 5  # At each end of a column.
 _MANY_VALUES = 15
 _BLOCK_VALUES = 2**24
@@ -65,7 +66,7 @@ class Missing(NamedTuple):
 
     def in_features(self, features: np.ndarray, names: Sequence[str], usual: np.ndarray | None = None) -> np.ndarray:
         """(rows, features) with NaN for each named code. Refuses other codes. `usual` is (features, 2)."""
-        names = names or [f"--inputs column {index + 1}" for index in range(features.shape[1])]
+        names = names or [f"column {index + 1} of --inputs" for index in range(features.shape[1])]
         given, step = features, max(1, _BLOCK_VALUES // len(features))
         for start in range(0, len(names), step):
             block = np.asarray(given[:, start : start + step], np.float32)
@@ -96,16 +97,23 @@ def find_placeholders(values: np.ndarray, name: str = "", usual: tuple[float, fl
         continuous = last - first >= _MANY_VALUES
     else:
         (low, high), continuous = usual, True
-    width, found = high - low, []
     outside = np.flatnonzero((distinct < low) | (distinct > high))
-    for index in outside if width > 0 else ():
+    outliers = np.array([value for value in distinct[outside].tolist() if not _may_be_code(value)])
+    found, bulk = [], (low, high)
+    is_age = bool(_AGE.fullmatch(name_words(name))) and 1 < high <= _OLDEST and low > -high
+    suspects = outside if is_age else outside[~np.isin(distinct[outside], outliers)]
+    for index in suspects if high > low else ():
         value, count = float(distinct[index]), counts[index]
-        text, gap = _spell(value), max(low - value, value - high) / width
+        # Real outliers on the way to it show a long tail, of which it may be the end.
+        nearer = outliers[(outliers > value) & (outliers < bulk[0]) | (outliers < value) & (outliers > bulk[1])]
+        low, high = nearer.min(initial=bulk[0]), nearer.max(initial=bulk[1])
+        text, width = _spell(value), high - low
+        gap = max(low - value, value - high) / width
         alone_below_zero = value < 0 <= low and all(map(_is_code, distinct[distinct < 0][: _MOST_CODES + 1]))
-        if _LONG_CODE.fullmatch(text) or value in _TYPE_LIMITS or abs(value) >= 1e20 * max(1, abs(low), abs(high)):
+        if _LONG_CODE.fullmatch(text) or value in _TYPE_LIMITS or (abs(value) >= _HUGE and gap > 1e10):
             # One 999 may be the tail of a skewed count.
-            is_code = alone_below_zero or gap > (1 if count > 1 or value < 0 or not _is_skewed(values, width) else 10)
-        elif _AGE.fullmatch(fold(name)) and 1 < high <= _OLDEST and low >= -width and value % 1 == 0:
+            is_code = alone_below_zero or gap > (1 if count > 1 else 20 if _is_skewed(values, width) else 2)
+        elif is_age and value % 1 == 0:
             is_code = (value > _OLDEST and gap > 0.25) or (value < 0 and continuous)
         elif _SHORT_CODE.fullmatch(text):
             apart = (continuous and alone_below_zero and gap > 0.25) or gap > 3
@@ -123,7 +131,7 @@ def _bulk(distinct: np.ndarray) -> tuple[int, int]:
     first, last = trim, len(distinct) - 1 - trim
     if len(distinct) < _MANY_VALUES:  # Too few to trim blindly.
         plain = [index for index, value in enumerate(distinct) if not _is_code(value)]
-        return (plain[0], plain[-1]) if plain else (0, len(distinct) - 1)
+        first, last = (plain[0], plain[-1]) if plain else (0, len(distinct) - 1)
     values = distinct.astype(np.float64)
     while True:
         width = values[last] - values[first]
@@ -138,12 +146,16 @@ def _bulk(distinct: np.ndarray) -> tuple[int, int]:
 def _joins(value: float, edge: float, width: float) -> bool:
     if value < 0 <= edge and _is_code(value):
         return False
-    return abs(value - edge) <= width * (0.25 if value % 1 == 0 else 1)
+    return abs(value - edge) <= (max(width / 4, 1) if value % 1 == 0 else width)
 
 
 def _is_code(value: float) -> bool:
     text = _spell(value)
     return bool(_LONG_CODE.fullmatch(text) or _SHORT_CODE.fullmatch(text)) or value in _TYPE_LIMITS
+
+
+def _may_be_code(value: float) -> bool:
+    return _is_code(value) or abs(value) >= _HUGE or bool(_ROUND.fullmatch(_spell(value)))
 
 
 def _is_skewed(values: np.ndarray, width: float) -> bool:

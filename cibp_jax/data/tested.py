@@ -30,7 +30,7 @@ class Tested(NamedTuple):
         for index, fold in enumerate(folds):
             tested_by[fold.tests["test"]] = index
         shares = np.array([class_shares(dataset.label, fold.train) or () for fold in folds])
-        return cls(example_keys(dataset.inputs), tested_by, shares)
+        return cls(example_keys(dataset.inputs, dataset.spec.dtype), tested_by, shares)
 
     @classmethod
     def read(cls, path: Path) -> Tested:
@@ -47,12 +47,12 @@ class Tested(NamedTuple):
         with replacing(path) as draft:
             np.savez(draft, allow_pickle=False, **self._asdict())
 
-    def folds_of(self, inputs: np.ndarray) -> np.ndarray:
+    def folds_of(self, inputs: np.ndarray, stored_as: str) -> np.ndarray:
         """The fold that tested each of these examples, or `NEW`.
 
         Equal rows of a discrete table lie in several folds. They count as new, unless the whole table is given again.
         """
-        keys = example_keys(inputs)
+        keys = example_keys(inputs, stored_as)
         if np.array_equal(keys, self.keys):
             return self.folds
         known = pd.Series(self.folds).groupby(self.keys).agg(["min", "max"]).query("min == max")["min"]

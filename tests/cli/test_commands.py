@@ -10,7 +10,6 @@ import pytest
 
 import cibp_jax
 from cibp_jax.cli.main import run
-from cibp_jax.errors import DataWarning
 
 
 @pytest.fixture(scope="module")
@@ -47,19 +46,44 @@ def test_predict_gives_each_row_in_the_users_spelling_from_reordered_columns(stu
     np.testing.assert_allclose(written["p_Ill"], np.mean(single, 0), atol=1e-6)
 
 
-def test_predict_warns_of_a_column_in_other_units(study, tmp_path, capsys):
+@pytest.mark.parametrize("factor", [1000, 0.0001])
+def test_predict_refuses_a_column_in_other_units(study, tmp_path, capsys, factor):
     folder, table = study
     flags = [f"--workdir={folder / 'run'}", f"--table={tmp_path / 'new.csv'}", f"--output={tmp_path / 'out.csv'}"]
-    for factor in (1, 1000):
-        table.assign(f_marker=factor * table["f_marker"]).to_csv(tmp_path / "new.csv", index=False)
-        assert run(["predict", *flags]) == 0
-        assert ("values of 'f_marker' lie far outside" in capsys.readouterr().err) == (factor > 1)
+    table.assign(f_marker=factor * table["f_marker"] - 5).to_csv(tmp_path / "new.csv", index=False)
+    for more, status in (([], 2), (["--extrapolate"], 0)):
+        assert run(["predict", *flags, *more]) == status
+        assert "values of 'f_marker' lie far outside" in capsys.readouterr().err
 
 
-def test_predict_warns_if_every_input_is_in_too_large_a_unit(study):
+def test_predict_refuses_inputs_that_are_all_in_too_large_a_unit(study):
     folder, table = study
-    with pytest.warns(DataWarning, match="vary far less"):
+    with pytest.raises(cibp_jax.UserError, match="vary far less"):
         cibp_jax.load(folder / "run").predict(table.assign(**table.filter(like="f_") / 1000))
+
+
+def test_encode_writes_features_with_their_ids(study, tmp_path):
+    folder, table = study
+    features = cibp_jax.load(folder / "run").encode(table, output=tmp_path / "out.csv")["features"]
+    written = pd.read_csv(tmp_path / "out.csv", dtype={"id": str})
+    assert written.pop("id").tolist() == table["id"].tolist()
+    np.testing.assert_allclose(written, features, rtol=1e-5)
+
+
+def test_no_spelling_of_a_path_overwrites_data(study, tmp_path, monkeypatch):
+    folder, table = study
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", str(folder))
+    (tmp_path / "soft.csv").symlink_to(folder / "subjects.csv")
+    (tmp_path / "hard.csv").hardlink_to(folder / "subjects.csv")
+    model, before = cibp_jax.load("~/run"), contents(folder)
+    for output in ("soft.csv", "hard.csv", "~/subjects.csv", "absent/../hard.csv", "~/run/predictions.csv"):
+        with pytest.raises(cibp_jax.UserError, match="would overwrite"):
+            model.predict(table, output=output)
+    assert contents(folder) == before
+    table.to_csv("predictions.csv")
+    with pytest.raises(cibp_jax.UserError, match="would overwrite"):
+        cibp_jax.train(table="predictions.csv", inputs="f_*", label="diagnosis", workdir=".")
 
 
 def test_the_same_command_again_changes_nothing_and_another_is_refused(study, capsys):
@@ -101,7 +125,8 @@ def test_audit_writes_its_files(study, tmp_path):
         ("predict --workdir={new} --table={table} --output={new}.csv", "no config.json"),
         ("predict --workdir={run} --table={table} --output={table}", "would overwrite"),
         ("predict --workdir={run} --table={table} --output={new}.csv --run=2", "runs 0 to 1"),
-        ("encode --workdir={run} --table={table} --output={new}.csv", "has no gates"),
+        ("train --table={table} --inputs=f_* --label=age --beats=3 --workdir={new}", "--beats does not apply"),
+        ("train --table={table} --inputs=f_* --label=age --categorical=f_noise --workdir={new}", "read as amounts"),
         ("encode --workdir={run} --table={table} --output={new}.txt", "must end in .npz or .csv"),
         ("reproduce --workdir={new}", "NAME is missing"),
     ],
