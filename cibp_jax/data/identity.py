@@ -1,5 +1,6 @@
 """Pairing the rows of two tables by who they are: by an ID column, by the index, or failing those by position."""
 
+from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
@@ -22,7 +23,12 @@ class Joined(NamedTuple):
 
 
 def join(
-    table: pd.DataFrame, source: object, other: TableSource | pd.Series, id_column: str | None, what: str
+    table: pd.DataFrame,
+    source: object,
+    other: TableSource | pd.Series,
+    id_column: str | None,
+    what: str,
+    keep: Collection[str] = (),
 ) -> Joined:
     """The rows of `other` in the order of `table`. IDs that are repeated, or that `other` lacks, are refused.
 
@@ -32,6 +38,7 @@ def join(
         other: A table file, a DataFrame or a Series.
         id_column: `--id`.
         what: What messages call `other`, such as "--prediction".
+        keep: Columns that stay even if they paired the rows.
 
     >>> table = pd.DataFrame({"subject_id": ["a", "b"]})
     >>> join(table, table, pd.DataFrame({"subject_id": ["b", "a"], "x": [2, 1]}), None, "--inputs").rows.x.tolist()
@@ -58,7 +65,7 @@ def join(
         positions, notes = by_index(ours, theirs, what), []
         if np.array_equal(positions, np.arange(len(frame))):
             positions = _by_shared_values(table, frame.drop(columns=list(data)), what)
-    keys = {*pairs.values(), *_index_names(other), _SAVED_INDEX}
+    keys = {*pairs.values(), *_index_names(other), _SAVED_INDEX}.difference(keep)
     kept = [name for name in frame.columns if name not in keys] or list(frame.columns[-1:])
     return Joined(frame[kept].iloc[positions].reset_index(drop=True), (*frame.attrs["notes"], *notes))
 

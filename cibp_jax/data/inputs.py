@@ -18,7 +18,7 @@ from cibp_jax.data.readers.feature_tables import feature_tables, join_tables
 from cibp_jax.data.readers.features import matching_columns, read_features, select_columns
 from cibp_jax.data.readers.files import Examples, holds_paths, read_files
 from cibp_jax.data.table import folder_of, read_table
-from cibp_jax.errors import UserError
+from cibp_jax.errors import Caution, UserError
 
 
 class Located(NamedTuple):
@@ -86,7 +86,8 @@ def read_new_inputs(
         if table is None or inputs is None:
             raise UserError("Pass --inputs" + (" or --table." if inputs else ": the model was trained on an array."))
     located = _columns(inputs, table, options.table, options.id, spec.channels)
-    source, patterns, folder, join_notes = located
+    source, patterns, folder, _ = located
+    join_notes = [note for note in located.notes if isinstance(note, Caution)]  # Every note on new rows is a warning.
     if spec.source == "features":
         features = read_features(source, spec.channels, options.missing)
         if source is table:
@@ -95,7 +96,7 @@ def read_new_inputs(
                 raise UserError(
                     f"--inputs lacks {name_some(absent)}. Leave it out: the model finds its columns by name."
                 )
-        return Examples(features, spec, None, list(join_notes))
+        return Examples(features, spec, None, [*join_notes])
     named = spec.column if patterns == ["*"] and spec.column in source.columns else None
     if column := named or _path_column(located, {}):
         examples = read_files(source[column], folder, spec, cache_dir)

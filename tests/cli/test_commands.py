@@ -77,9 +77,11 @@ def test_no_spelling_of_a_path_overwrites_data(study, tmp_path, monkeypatch):
     (tmp_path / "soft.csv").symlink_to(folder / "subjects.csv")
     (tmp_path / "hard.csv").hardlink_to(folder / "subjects.csv")
     model, before = cibp_jax.load("~/run"), contents(folder)
-    for output in ("soft.csv", "hard.csv", "~/subjects.csv", "absent/../hard.csv", "~/run/predictions.csv"):
+    for output in ("soft.csv", "hard.csv", "~/subjects.csv", "absent/../hard.csv"):
         with pytest.raises(cibp_jax.UserError, match="would overwrite"):
             model.predict(table, output=output)
+    with pytest.raises(cibp_jax.UserError, match="would overwrite"):
+        model.encode(table, output=next(folder.glob("run/analysis/*.npz")))
     assert contents(folder) == before
     table.to_csv("predictions.csv")
     with pytest.raises(cibp_jax.UserError, match="would overwrite"):
@@ -160,6 +162,10 @@ def test_a_users_module_predicts_amounts_in_their_own_units(study, tmp_path):
     cibp_jax.train(table=table, network=Narrow(), workdir=tmp_path, quiet=True, **options)
     with pytest.raises(cibp_jax.UserError, match=r"Narrow\(width=3\)"):
         cibp_jax.load(tmp_path).predict(table)
+    with pytest.raises(cibp_jax.UserError, match="same layers"):
+        cibp_jax.load(
+            tmp_path, network=type("Narrow", (Narrow,), {"__call__": nn.compact(lambda _, x: nn.Dense(3)(x))})()
+        )
     model = cibp_jax.load(tmp_path, network=Narrow())
     assert (model.predict(table)["prediction"] - table["dose"]).abs().mean() < 20
     assert model.encode(table)["features"].shape == (300, 3)

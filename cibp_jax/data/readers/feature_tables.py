@@ -42,7 +42,9 @@ def join_tables(
     `trained` are the features of a trained model, which settled that for new rows.
     """
     titles = [f"--inputs={other}" if isinstance(other, str | os.PathLike) else "--inputs" for other in others]
-    joined = [join(table, source, other, id_column, title) for other, title in zip(others, titles, strict=True)]
+    joined = [
+        join(table, source, other, id_column, title, trained) for other, title in zip(others, titles, strict=True)
+    ]
     notes = [note for each in joined for note in each.notes]
     if len(joined) == 1:
         return joined[0]
