@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Set
 from typing import Any, NamedTuple
 
+from cibp_jax.config.backbone import BackboneOptions
 from cibp_jax.config.data import DataOptions
 from cibp_jax.config.job import JobOptions, SweepOptions
 from cibp_jax.config.options import Options, given, refuse_unknown
@@ -10,7 +11,7 @@ from cibp_jax.config.settings import Settings
 from cibp_jax.errors import UserError
 from cibp_jax.methods import check_method_name
 
-TRAIN_OPTIONS: tuple[type[Options], ...] = (DataOptions, SweepOptions, JobOptions, Settings)
+TRAIN_OPTIONS: tuple[type[Options], ...] = (DataOptions, SweepOptions, JobOptions, Settings, BackboneOptions)
 
 
 class Request(NamedTuple):
@@ -18,6 +19,7 @@ class Request(NamedTuple):
     sweep: SweepOptions
     job: JobOptions
     settings: Settings
+    backbone: BackboneOptions
 
     @classmethod
     def of(cls, keywords: dict[str, Any]) -> Request:
@@ -38,7 +40,7 @@ class Request(NamedTuple):
         """`reads` has the settings that each chosen method uses."""
         grid = self.sweep.grid()
         if unread := (given(self.settings).keys() | grid.keys()).difference(*reads.values()):
-            name = min(unread)
+            name = "finetune" if self.backbone.finetune and "network" in unread else min(unread)
             what = f"--sweep varies {name}, which" if name in grid else f"--{name}"
             network = " with this --network" if name in ("channels", "kernel") else ""
             raise UserError(f"{what} is not used by {' or '.join(reads)}{network}. Leave it out, or change --method.")

@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Mapping
 from typing import Any, Protocol
 
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.typing import DTypeLike
@@ -26,7 +27,7 @@ class Architecture(Hashable, Protocol):
     def taps(self) -> tuple[int, ...]: ...  # Blocks, counted from 0.
 
     def convert(self, tensors: Mapping[str, np.ndarray]) -> dict[str, Layer]:
-        """A checkpoint's tensors as "stem", "pool", and each block under its index."""
+        """A checkpoint's tensors as "stem", "read_out", and each block under its index."""
 
     def stem(self, layer: Layer, pixels: Array, dtype: DTypeLike) -> Array:
         """Normalised pictures (rows, SIDE, SIDE, 3) to the first block's input."""
@@ -35,16 +36,21 @@ class Architecture(Hashable, Protocol):
 
     def block(self, layer: Layer, x: Array, stride: int, dtype: DTypeLike) -> Array: ...
 
-    def pool(self, layer: Layer, x: Array) -> Array:
-        """A tap's output to (rows, regions, channels)."""
+    def read_out(self, layer: Layer, x: Array) -> tuple[Array, Array]:
+        """A tap's output as summary tokens (rows, 0 or 1, channels) and a grid (rows, height, width, channels)."""
 
 
-def band_means(grid: Array) -> Array:
-    """(rows, height, width, channels) to (rows, BANDS, channels). A row on a border is shared between two bands.
+def features(architecture: Architecture, layer: Layer, x: Array) -> Array:
+    """A tap's output as (rows, width): any summary token, and then the mean of each band from the top."""
+    summary, grid = architecture.read_out(layer, x)
+    bands = (grid.mean(2)[:, None] * band_shares(grid.shape[1])[..., None]).sum(2)
+    return jnp.concatenate([summary, bands], axis=1).reshape(len(x), -1)
 
-    >>> band_means(np.arange(6.0).reshape(1, 6, 1, 1)).ravel().round(2).tolist()
-    [0.33, 1.67, 3.33, 4.67]
+
+def band_shares(height: int) -> np.ndarray:
+    """(BANDS, height): each line's weight in each band's mean. A line on a border is shared.
+
+    >>> (3 * band_shares(6)[:2]).round().tolist()
+    [[2.0, 1.0, 0.0, 0.0, 0.0, 0.0], [0.0, 1.0, 2.0, 0.0, 0.0, 0.0]]
     """
-    height = grid.shape[1]
-    shares = np.eye(height, dtype=np.float32).repeat(BANDS, axis=0).reshape(BANDS, height, height).mean(1)
-    return (grid.mean(2)[:, None] * shares[..., None]).sum(2)
+    return np.eye(height, dtype=np.float32).repeat(BANDS, axis=0).reshape(BANDS, height, height).mean(1)

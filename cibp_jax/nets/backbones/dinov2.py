@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 from jax.typing import DTypeLike
 
-from cibp_jax.nets.backbones.architecture import SIDE, Layer, band_means
+from cibp_jax.nets.backbones.architecture import SIDE, Layer
 
 
 @dataclasses.dataclass(frozen=True)
@@ -62,7 +62,7 @@ class Dinov2:
                 "patch_bias": self._resized(positions[1:]) + tensors["embeddings.patch_embeddings.projection.bias"],
                 "leading": np.concatenate(leading),
             },
-            "pool": affine("norm", "layernorm"),
+            "read_out": affine("norm", "layernorm"),
         }
         up, down = ("weights_in", "weights_out") if self.gated else ("fc1", "fc2")
         for index in range(self.depth):
@@ -105,11 +105,10 @@ class Dinov2:
             hidden = hidden * (0.5 + 0.5 * jax.lax.erf(hidden * 0.5**0.5))  # jax.nn.gelu's erfc is slower.
         return x + _dense(layer, "down", hidden, dtype)
 
-    def pool(self, layer: Layer, x: Array) -> Array:
-        """The class token and the patches' bands, after the model's last normalisation."""
+    def read_out(self, layer: Layer, x: Array) -> tuple[Array, Array]:
+        """The class token and the patches, after the model's last normalisation."""
         x, side = self._norm(layer, "norm", x), SIDE // self.patch
-        grid = x[:, 1 + self.registers :].reshape(len(x), side, side, -1)
-        return jnp.concatenate([x[:, :1], band_means(grid)], axis=1)
+        return x[:, :1], x[:, 1 + self.registers :].reshape(len(x), side, side, -1)
 
     def _norm(self, layer: Layer, name: str, x: Array) -> Array:
         centred = x - x.mean(-1, keepdims=True)

@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 from jax.typing import DTypeLike
 
-from cibp_jax.nets.backbones.architecture import Layer, band_means
+from cibp_jax.nets.backbones.architecture import Layer
 
 _NORM_EPSILON = 1e-5
 # The names of transformers, rewritten as timm's.
@@ -58,7 +58,7 @@ class ResNet:
                 f"{name}_bias": tensors[f"{norm}.bias"] - tensors[f"{norm}.running_mean"] * gain,
             }
 
-        layers: dict[str, Layer] = {"stem": folded("conv", "conv1", "bn1"), "pool": {}}
+        layers: dict[str, Layer] = {"stem": folded("conv", "conv1", "bn1"), "read_out": {}}
         blocks = [f"layer{stage}.{block}" for stage, count in enumerate(self.stages, 1) for block in range(count)]
         for index, at in enumerate(blocks):
             layer = {}
@@ -86,8 +86,8 @@ class ResNet:
             y = _convolve(layer, f"conv{number}", jax.nn.relu(y), step, dtype)
         return jax.nn.relu(y + (_convolve(layer, "shortcut", x, stride, dtype) if "shortcut_weight" in layer else x))
 
-    def pool(self, layer: Layer, x: Array) -> Array:
-        return band_means(x)
+    def read_out(self, layer: Layer, x: Array) -> tuple[Array, Array]:
+        return x[:, 0, :0], x
 
 
 def _convolve(layer: Layer, name: str, x: Array, stride: int, dtype: DTypeLike) -> Array:
