@@ -15,6 +15,8 @@ import jax
 import msgspec
 import numpy as np
 
+from cibp_jax.api.own_network import signature_of
+from cibp_jax.api.record import Json
 from cibp_jax.api.request import Request
 from cibp_jax.config.backbone import DEFAULT_BACKBONE, SMALLEST_SIDE
 from cibp_jax.config.machine import usable_cores
@@ -65,7 +67,7 @@ class JobBackbone:
     folder: Path  # Where its files were read.
 
     @classmethod
-    def saved(cls, workdir: Workdir, config: dict[str, Any]) -> JobBackbone | None:
+    def saved(cls, workdir: Workdir, config: Json) -> JobBackbone | None:
         """The one that `workdir` was trained with, if any. A lost copy is replaced by an identical original."""
         if not config.get("backbone"):
             return None
@@ -105,7 +107,7 @@ class JobBackbone:
         dtype = "float16" if self.record.finetune else "float32"
         return InputSpec("backbone", (self.extractor.width,), dtype, blocks=self.extractor.backbone.widths)
 
-    def network(self, config: dict[str, Any]) -> Any:
+    def network(self, config: Json) -> Any:
         """The module that methods train, when fine-tuning."""
         from cibp_jax.nets.backbones.finetune import LastBlocks
 
@@ -183,10 +185,10 @@ class JobBackbone:
 
 
 def plan_backbone(
-    request: Request, config: dict[str, Any], dataset: Dataset, train: np.ndarray, workdir: Workdir
+    request: Request, config: Json, saved: Json | None, dataset: Dataset, train: np.ndarray, workdir: Workdir
 ) -> tuple[Request, JobBackbone | None]:
     """Gives a job its backbone, if it has one, and enters it in `config`. A resumed job keeps what it began with."""
-    saved, asked = workdir.existing_config(), given(request.backbone)
+    asked = given(request.backbone)
     if saved and "backbone" not in saved and asked.get("backbone") == "none":
         del asked["backbone"]  # The workdir is older than the flag.
     backbone = JobBackbone.saved(workdir, saved) if saved else JobBackbone.chosen(request, dataset, train)
@@ -195,6 +197,8 @@ def plan_backbone(
     if backbone is None:
         return request, None
     config["problem"] |= {"spec": msgspec.to_builtins(backbone.spec), "unit_range": False}
+    if config.get("network"):  # The user's own module, which reads the features.
+        config["network"] = msgspec.to_builtins(signature_of(request.settings.network, backbone.spec.shape))
     if network := backbone.network(config):
         request = request._replace(settings=request.settings.with_defaults(network=network, widths=_FINETUNED_WIDTHS))
     return request, backbone
