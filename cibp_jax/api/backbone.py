@@ -27,6 +27,7 @@ from cibp_jax.data.cache import cached_examples
 from cibp_jax.data.dataset import Dataset, Fold, InputSpec
 from cibp_jax.data.feature_cache import FeatureCache
 from cibp_jax.data.progress import with_progress
+from cibp_jax.data.readers.arrays import is_array_file, read_array
 from cibp_jax.data.scaling import Scaling
 from cibp_jax.engine.trained import Trained
 from cibp_jax.engine.workdir import Workdir
@@ -135,11 +136,16 @@ class JobBackbone:
         rows = functools.partial(self._rows, pictures, quiet)
         return cached_examples(rows, [], "", self.spec.shape, self.spec.dtype, len(pictures), None)[0]
 
-    def as_pixels(self, scaling: Scaling, problem: Problem) -> tuple[Scaling, Problem]:
-        """What new pictures are checked against, since features would not show a change of units."""
-        record, ones = self.record, np.ones(self.record.pictures.shape[-1], np.float32)
-        scaling = scaling._replace(x_shift=record.black * ones, x_scale=(record.white - record.black) * ones)
-        return scaling, dataclasses.replace(problem, spec=record.pictures, unit_range=True)
+    def as_pixels(self, problem: Problem, scaling: Scaling, inputs: Any) -> tuple[Problem, Scaling]:
+        """How the new pictures `inputs` are read and checked. Their features would not show a change of units."""
+        record, spec, channels = self.record, self.record.pictures, self.record.pictures.shape[-1]
+        if isinstance(inputs, np.ndarray) or (isinstance(inputs, str | Path) and is_array_file(inputs)):
+            shape = inputs.shape if isinstance(inputs, np.ndarray) else read_array(inputs).shape
+            size = shape[1:3] if shape[3:] in ((), (channels,)) else shape[2:]
+            if len(size) == 2 and min(size) > 4:  # Not one picture without an axis of rows.
+                spec = dataclasses.replace(spec, shape=(*size, channels))
+        shift, scale = (np.full(channels, value, np.float32) for value in (record.black, record.white - record.black))
+        return dataclasses.replace(problem, spec=spec, unit_range=True), scaling._replace(x_shift=shift, x_scale=scale)
 
     def evidence(self, trained: Trained, dataset: Dataset, folds: list[Fold]) -> dict[str, np.ndarray]:
         """For the report: a few held-out pictures, across the label's range, and the best run's maps of them."""
