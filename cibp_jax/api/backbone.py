@@ -16,7 +16,6 @@ import msgspec
 import numpy as np
 
 from cibp_jax.api.own_network import signature_of
-from cibp_jax.api.record import Json
 from cibp_jax.api.request import Request
 from cibp_jax.config.backbone import DEFAULT_BACKBONE, SMALLEST_SIDE
 from cibp_jax.config.machine import usable_cores
@@ -68,14 +67,8 @@ class JobBackbone:
     folder: Path  # Where its files were read.
 
     @classmethod
-    def saved(cls, workdir: Workdir, config: Json) -> JobBackbone | None:
-        """The one that `workdir` was trained with, if any. A lost copy is replaced by an identical original."""
-        if not config.get("backbone"):
-            return None
-        try:
-            record = msgspec.convert(config["backbone"], BackboneRecord)
-        except msgspec.ValidationError as error:
-            raise UserError(f"The backbone's entry in {workdir.config_file} is damaged: {error}.") from error
+    def saved(cls, workdir: Workdir, record: BackboneRecord) -> JobBackbone:
+        """The one that `workdir` was trained with. A lost copy is replaced by an identical original."""
         if digest(folder := record.folder_in(workdir)) != record.digest:
             lost = f"The files in {folder} are missing or damaged, and"
             try:
@@ -108,7 +101,7 @@ class JobBackbone:
         dtype = "float16" if self.record.finetune else "float32"
         return InputSpec("backbone", (self.extractor.width,), dtype, blocks=self.extractor.backbone.widths)
 
-    def network(self, config: Json) -> Any:
+    def network(self, config: dict[str, Any]) -> Any:
         """The module that methods train, when fine-tuning."""
         from cibp_jax.nets.backbones.finetune import LastBlocks
 
@@ -123,12 +116,15 @@ class JobBackbone:
                 with replacing(kept / name) as draft:
                     shutil.copyfile(self.folder / name, draft)
 
+    @property
+    def note(self) -> str:
+        count = self.record.finetune
+        end = f", and train its last {count} block(s)." if count else ". --backbone=none trains on the pixels."
+        return f"Methods read {sum(self.spec.blocks):,} features of each picture from {self.record.name}{end}"
+
     def dataset(self, dataset: Dataset, quiet: bool) -> Dataset:
         """`dataset` with features as its inputs."""
-        name, count = self.record.name, self.record.finetune
-        note = f"Methods read {sum(self.spec.blocks):,} features of each picture, from the backbone {name}"
-        note += f", and train its last {count} block(s)." if count else ". --backbone=none trains on the pixels."
-        inputs, notes = self.features(dataset.inputs, quiet), (*dataset.notes, note)
+        inputs, notes = self.features(dataset.inputs, quiet), (*dataset.notes, self.note)
         return dataclasses.replace(dataset, inputs=inputs, spec=self.spec, pictures=dataset.inputs, notes=notes)
 
     def features(self, pictures: np.ndarray, quiet: bool = False) -> np.ndarray:
@@ -191,13 +187,20 @@ class JobBackbone:
 
 
 def plan_backbone(
-    request: Request, config: Json, saved: Json | None, dataset: Dataset, train: np.ndarray, workdir: Workdir
+    request: Request,
+    config: dict[str, Any],
+    saved: dict[str, Any] | None,
+    dataset: Dataset,
+    train: np.ndarray,
+    workdir: Workdir,
 ) -> tuple[Request, JobBackbone | None]:
     """Gives a job its backbone, if it has one, and enters it in `config`. A resumed job keeps what it began with."""
     asked = given(request.backbone)
     if saved and "backbone" not in saved and asked.get("backbone") == "none":
         del asked["backbone"]  # The workdir is older than the flag.
-    backbone = JobBackbone.saved(workdir, saved) if saved else JobBackbone.chosen(request, dataset, train)
+    backbone = None if saved else JobBackbone.chosen(request, dataset, train)
+    if saved and saved.get("backbone"):
+        backbone = JobBackbone.saved(workdir, msgspec.convert(saved["backbone"], BackboneRecord))
     config["asked"] |= asked
     config["backbone"] = backbone and msgspec.to_builtins(backbone.record)
     if backbone is None:
