@@ -1,6 +1,9 @@
 """Taking out of an array whatever one variable, usually the label, explains."""
 
+from collections.abc import Sequence
+
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
 from cibp_jax.data.dataset import Variable
@@ -33,14 +36,37 @@ def indicators(codes: np.ndarray, count: int | None = None) -> sparse.csr_array:
     return sparse.csr_array((np.ones(len(codes)), codes, np.arange(len(codes) + 1)), shape=shape)
 
 
-class Conditioner:
-    """Weighted least squares on a label: class means, or a smooth curve in a continuous label."""
+def crossed(first: sparse.csr_array, second: sparse.csr_array) -> sparse.csr_array:
+    """The product of every column of one result of `basis_of` with every column of another."""
+    rows = first.shape[0]
+    data = first.data.reshape(rows, -1, 1) * second.data.reshape(rows, 1, -1)
+    columns = first.indices.reshape(rows, -1, 1) * second.shape[1] + second.indices.reshape(rows, 1, -1)
+    starts = np.arange(rows + 1) * data[0].size
+    return sparse.csr_array((data.ravel(), columns.ravel(), starts), shape=(rows, first.shape[1] * second.shape[1]))
 
-    def __init__(self, label: Variable, weights: np.ndarray | None = None, units: int | None = None) -> None:
-        rows = len(label.values)
-        self._basis = basis_of(label, spline_count(units or rows))
+
+class Conditioner:
+    """Weighted least squares on a label, by class means or a smooth curve, and on any (rows, columns) `covariates`.
+
+    >>> label = Variable("y", np.array([0.0, 0.0, 1.0, 1.0]), ("well", "ill"))
+    >>> Conditioner(label).residuals(np.array([[1.0], [3.0], [10.0], [20.0]])).ravel()
+    array([-1.,  1., -5.,  5.])
+    """
+
+    def __init__(
+        self,
+        label: Variable,
+        weights: np.ndarray | None = None,
+        units: int | None = None,
+        covariates: Sequence[sparse.csr_array] = (),
+    ) -> None:
+        self._basis = basis_of(label, spline_count(units or len(label.values)))
+        if covariates:
+            self._basis = sparse.hstack([self._basis, *covariates], format="csr")
         self._weighted = (self._basis if weights is None else self._basis.multiply(weights[:, None])).T.tocsr()
-        self._inverse = np.linalg.pinv((self._weighted @ self._basis).toarray(), rcond=1e-13, hermitian=True)
+        gram = (self._weighted @ self._basis).toarray()
+        self._inverse = np.linalg.pinv(gram, rcond=1e-13, hermitian=True)
+        self.rank = round(np.vdot(self._inverse, gram))  # The degrees of freedom that the fit takes.
 
     def residuals(self, columns: np.ndarray) -> np.ndarray:
         """(rows, columns) less their fit. A column that the label explains in full becomes exactly zero."""
@@ -57,6 +83,19 @@ def standardise(columns: np.ndarray) -> np.ndarray:
     shifted -= shifted.mean(axis=0)
     spread = shifted.std(axis=0)
     return shifted[:, spread > 0] / spread[spread > 0]
+
+
+def spread_ranks(columns: np.ndarray, label: Variable) -> np.ndarray:
+    """Ranks of (rows, columns) spread over (−1, 1), within each class if there are classes."""
+    # Rounded, so that equal rows which a matrix product left a hair apart are not ranked by their position.
+    frame = pd.DataFrame(np.round(unit_spread(columns), 9))
+    by_class = frame.groupby(label.values if label.categorical else np.zeros(len(frame)))
+    return (2 * by_class.rank().to_numpy() - 1) / by_class[0].transform("size").to_numpy()[:, None] - 1
+
+
+def unit_spread(columns: np.ndarray) -> np.ndarray:
+    spread = columns.std(axis=0)
+    return columns / np.where(spread > 0, spread, 1)
 
 
 def principal_components(columns: np.ndarray, most: int) -> np.ndarray:

@@ -23,14 +23,14 @@ def delong_test(positive: Any, first: Any, second: Any, groups: Any = None) -> D
     both = as_matrix(np.column_stack([first, second]), "scores")
     if positive.all() or not positive.any():
         return DeLong(np.nan, np.nan, np.nan, np.nan)
-    placements = np.column_stack([_placements(score, positive) for score in both.T])
-    first_auc, second_auc = map(float, placements[positive].mean(axis=0))
+    placed = np.column_stack([placements(score, positive) for score in both.T])
+    first_auc, second_auc = map(float, placed[positive].mean(axis=0))
     influence = np.zeros(groups.max() + 1)
     for side in (positive, ~positive):
         members = len(np.unique(groups[side]))
         if members < 2:
             return DeLong(first_auc, second_auc, np.nan, np.nan)
-        deviation = placements[side, 1] - placements[side, 0] - (second_auc - first_auc)
+        deviation = placed[side, 1] - placed[side, 0] - (second_auc - first_auc)
         influence += (
             np.bincount(groups[side], deviation, len(influence)) / side.sum() * np.sqrt(members / (members - 1))
         )
@@ -38,10 +38,13 @@ def delong_test(positive: Any, first: Any, second: Any, groups: Any = None) -> D
     return DeLong(first_auc, second_auc, error, float(2 * ndtr(-gap / error)) if error else float(gap == 0))
 
 
-def _placements(score: np.ndarray, positive: np.ndarray) -> np.ndarray:
-    """For each row, the share of the other class with which it is in the right order. Ties count half."""
-    below = np.empty(len(score))
-    for side in (positive, ~positive):
-        others = np.sort(score[~side])
-        below[side] = sum(np.searchsorted(others, score[side], end) for end in ("left", "right")) / (2 * len(others))
-    return np.where(positive, below, 1 - below)
+def placements(score: np.ndarray, positive: np.ndarray) -> np.ndarray:
+    """For each row, the share of the other class with which it is in the right order. Either class's mean is the AUC.
+
+    >>> placements(np.array([0.1, 0.5, 0.5, 0.9]), np.array([False, False, True, True]))
+    array([1.  , 0.75, 0.75, 1.  ])
+    """
+    distinct, rank = np.unique(score, return_inverse=True)
+    shares = (np.bincount(rank[side], minlength=len(distinct)) / max(1, side.sum()) for side in (positive, ~positive))
+    positives_below, negatives_below = ((np.cumsum(share) - share / 2)[rank] for share in shares)
+    return np.where(positive, negatives_below, 1 - positives_below)

@@ -9,6 +9,7 @@ from cibp_jax.data.dataset import Variable
 from cibp_jax.errors import UserError
 from cibp_jax.evaluation.conditioning import Conditioner, standardise
 from cibp_jax.evaluation.strata import (
+    as_groups,
     as_matrix,
     as_variable,
     columns_of,
@@ -28,21 +29,28 @@ class WithinLabel(NamedTuple):
     by_label: dict[str, float]
 
 
-def dcor2(x: Any, y: Any, *, unbiased: bool = True) -> float:
+def dcor2(x: Any, y: Any, *, unbiased: bool = True, groups: Any = None) -> float:
     """The squared distance correlation of paired rows (Székely and Rizzo), exact, in memory linear in the rows.
 
     The biased form lies in [0, 1]. The unbiased form averages 0 under independence, so it can be negative.
-    Either is 0 if `x` or `y` is constant.
+    Either is 0 if `x` or `y` is constant. Both are (rows,) or (rows, columns). With `groups`, an ID for each row, the
+    unbiased form leaves out pairs of rows of one group, which are alike on both sides with no dependence between them.
+
+    >>> round(dcor2([1, 2, 3, 4, 5], [10, 20, 30, 40, 50]), 6)
+    1.0
     """
     x, y = as_matrix(x, "values of x"), as_matrix(y, "values of y")
     rows, fewest = len(x), 4 if unbiased else 2
     require_rows(rows, y=y)
     if rows < fewest:
         raise UserError(f"Distance correlation needs at least {fewest} rows, not {rows}.")
+    x, y = _at_origin(x), _at_origin(y)
     products, row_sums = _distance_sums(x, y)
     totals = row_sums.sum(axis=1)
     first, second = (rows - 2, (rows - 1) * (rows - 2)) if unbiased else (rows, rows**2)
     covariance = products - 2 * row_sums @ row_sums.T / first + np.outer(totals, totals) / second
+    if unbiased and groups is not None:
+        covariance -= _products_within(x, y, as_groups(groups, rows), row_sums / first - totals[:, None] / (2 * second))
     if (np.diag(covariance) <= 1e-7 * np.diag(products)).any():
         return 0.0
     return float(covariance[0, 1] / np.sqrt(covariance[0, 0] * covariance[1, 1]))
@@ -78,22 +86,31 @@ def mutual_information(x: Any, y: Any, *, neighbours: int = 3) -> float:
     return max(0.0, float(digamma(len(rows)) + digamma(neighbours) - digamma(counts).sum(axis=0).mean()))
 
 
-def dcor2_within(features: Any, confounder: Any, label: Any, *, unbiased: bool = True) -> WithinLabel:
+def dcor2_within(
+    features: Any, confounder: Any, label: Any, *, unbiased: bool = True, groups: Any = None
+) -> WithinLabel:
     """`dcor2` among rows of the same label."""
-    return _within(lambda x, c: dcor2(x, columns_of(c), unbiased=unbiased), features, confounder, label)
+    return _within(
+        lambda x, c, g: dcor2(x, columns_of(c), unbiased=unbiased, groups=g), features, confounder, label, groups
+    )
 
 
 def mutual_information_within(features: Any, confounder: Any, label: Any) -> WithinLabel:
     """`mutual_information` among rows of the same label."""
-    return _within(mutual_information, features, confounder, label)
+    return _within(lambda x, c, _: mutual_information(x, c), features, confounder, label, None)
 
 
 def _within(
-    measure: Callable[[np.ndarray, Variable], float], features: Any, confounder: Any, label: Any
+    measure: Callable[[np.ndarray, Variable, np.ndarray], float],
+    features: Any,
+    confounder: Any,
+    label: Any,
+    groups: Any,
 ) -> WithinLabel:
     features, confounder, label = as_matrix(features), as_variable(confounder), as_variable(label)
     require_rows(len(features), confounder=confounder.values, label=label.values)
     known = recorded(confounder, label)
+    groups = as_groups(groups, len(features))[known]
     features, confounder, label = features[known], confounder.take(known), label.take(known)
     if not label.categorical and len(known) >= _FEWEST_ROWS:
         # A range of labels still varies inside, and would pass for dependence unless its trend is taken out.
@@ -105,21 +122,39 @@ def _within(
     parts = {
         name: rows
         for name, rows in rows_by_level(stratify(label, bins))
-        if len(rows) >= _FEWEST_ROWS and np.ptp(confounder.values[rows])  # A constant would read as independent.
+        # A constant, or a lone group, would read as independent.
+        if len(rows) >= _FEWEST_ROWS and np.ptp(confounder.values[rows]) and np.ptp(groups[rows])
     }
-    by_label = {name: measure(features[rows], confounder.take(rows)) for name, rows in parts.items()}
+    by_label = {name: measure(features[rows], confounder.take(rows), groups[rows]) for name, rows in parts.items()}
     mean = np.average(list(by_label.values()), weights=[len(rows) for rows in parts.values()]) if parts else np.nan
     return WithinLabel(float(mean), by_label)
 
 
+def _at_origin(points: np.ndarray) -> np.ndarray:
+    """Centred and of about unit size, since |a|² + |b|² − 2ab loses digits in proportion to |a|."""
+    points = points - points[0]
+    points -= points.mean(axis=0)
+    return points / (np.abs(points).max(initial=0) or 1.0)
+
+
+def _products_within(x: np.ndarray, y: np.ndarray, groups: np.ndarray, centres: np.ndarray) -> np.ndarray:
+    """The (2, 2) sums of products of distances, each less its two rows' (2, rows) `centres`, over pairs in a group."""
+    order, sums = np.argsort(groups, kind="stable"), np.zeros((2, 2))
+    places = np.arange(len(order))
+    for gap in range(1, np.bincount(groups).max()):
+        places = places[places + gap < len(order)]
+        places = places[groups[order[places]] == groups[order[places + gap]]]
+        first, second = order[places], order[places + gap]
+        distances = np.stack([np.linalg.norm(side[first] - side[second], axis=1) for side in (x, y)])
+        distances -= centres[:, first] + centres[:, second]
+        sums += 2 * distances @ distances.T
+    return sums
+
+
 class _Distances:
-    """Tiles of the matrix of Euclidean distances, up to a common scale, each from one matrix product."""
+    """Tiles of the matrix of Euclidean distances, each from one matrix product."""
 
     def __init__(self, points: np.ndarray) -> None:
-        # |a|² + |b|² − 2ab loses digits in proportion to |a|, so the points are moved to the origin first.
-        points = points - points[0]
-        points -= points.mean(axis=0)
-        points /= np.abs(points).max(initial=0) or 1.0
         ones = np.ones((len(points), 1))
         self._one_column = points.shape[1] == 1
         if self._one_column:

@@ -15,12 +15,14 @@ _PROFILE_BINS = 6
 _FEWEST_GROUPS = 5  # Behind an interval.
 _HISTOGRAM_BINS = 24
 _MOST_CURVES = 8
+_BEND = 0.3  # A line that misses the profile by this share of its range does not describe it.
 
 
 class Effects(NamedTuple):
     profile: list[StratumShift]  # For each category, or each sixth of an amount.
     partial_correlation: Estimate | None = None  # Of an amount or a two-valued confounder.
     slope: Estimate | None = None  # For each unit of an amount.
+    curved: bool = False  # Whether that slope would misdescribe the profile.
 
 
 def effects(score: np.ndarray, confounder: Variable, label: Variable, groups: np.ndarray) -> Effects:
@@ -37,7 +39,7 @@ def effects(score: np.ndarray, confounder: Variable, label: Variable, groups: np
     reach = stdtrit(spare, 0.975) * np.sqrt(len(sizes) / spare) if len(sizes) >= _FEWEST_GROUPS else np.nan
     target = conditioner.residuals(score[:, None]) * root_weights
 
-    def regress(design: np.ndarray, contrasts: np.ndarray) -> list[Estimate]:
+    def regress(target: np.ndarray, design: np.ndarray, contrasts: np.ndarray) -> list[Estimate]:
         inverse = np.linalg.pinv(design.T @ design, rcond=1e-10, hermitian=True)
         coefficients = inverse @ (design.T @ target)
         influence = members @ (design * (target - design @ coefficients)) @ (inverse @ contrasts.T)
@@ -47,7 +49,8 @@ def effects(score: np.ndarray, confounder: Variable, label: Variable, groups: np
     strata = stratify(pool_rare(confounder), _PROFILE_BINS)
     in_stratum = columns_of(strata)
     shares = np.average(in_stratum, axis=0, weights=1 / sizes[groups])
-    shifts = regress(conditioner.residuals(in_stratum) * root_weights, np.eye(len(shares)) - shares)
+    by_stratum = conditioner.residuals(in_stratum) * root_weights, np.eye(len(shares)) - shares
+    shifts = regress(target, *by_stratum)
     profile = []
     for (name, rows), shift in zip(rows_by_level(strata), shifts, strict=True):
         shown = shift if len(np.unique(groups[rows])) >= _FEWEST_GROUPS else Estimate(shift.value)
@@ -62,7 +65,13 @@ def effects(score: np.ndarray, confounder: Variable, label: Variable, groups: np
     r = float(np.clip(np.vdot(u, v), -1 + 1e-12, 1 - 1e-12))
     margin = reach * np.linalg.norm(members @ (u * v - r * (u**2 + v**2) / 2)) / (1 - r**2)
     correlation = Estimate(r, *np.tanh(np.arctanh(r) + np.array([-margin, margin])).tolist())
-    return Effects(profile, correlation, None if confounder.categorical else regress(amount, np.eye(1))[0])
+    if confounder.categorical:
+        return Effects(profile, correlation)
+    (slope,) = regress(target, amount, np.eye(1))
+    misses = regress(target - slope.value * amount, *by_stratum)
+    is_large = np.ptp([miss.value for miss in misses]) > _BEND * np.ptp([shift.value for shift in shifts])
+    is_sure = any(abs(miss.value) > 1.5 * (miss.high - miss.value) for miss in misses)  # About 3 standard errors.
+    return Effects(profile, correlation, slope, bool(is_large and is_sure))
 
 
 def overlap(confounder: Variable, label: Variable) -> Overlap:

@@ -4,8 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
-from scipy.spatial.distance import cdist
+import pandas as pd
 
 from cibp_jax.data.dataset import Variable
 from cibp_jax.errors import UserError
@@ -23,6 +22,11 @@ def optimal_pairs(first: np.ndarray, second: np.ndarray, caliper: float) -> tupl
 
     Asking for the most pairs instead would stretch each to the caliper, all in one direction, and leave imbalance.
     """
+    if not (first.any() or second.any()):  # Categories alone: every pair is as good as another.
+        return (np.arange(min(len(first), len(second))),) * 2
+    from scipy.optimize import linear_sum_assignment  # Slow to import.
+    from scipy.spatial.distance import cdist
+
     cost = np.minimum(cdist(first, second) - caliper, 0)
     left, right = linear_sum_assignment(cost)
     close = cost[left, right] < 0
@@ -53,14 +57,15 @@ def matched_rows(label: Any, confounders: Sequence[Any], caliper: float = CALIPE
         points = np.zeros((len(arms.values), max(1, scaled.shape[1])))
         points[rows, : scaled.shape[1]] = scaled / np.sqrt(points.shape[1])
     if codes := [covariate.values[rows] for covariate in covariates if covariate.categorical]:
-        cells[rows] = np.unique(np.column_stack(codes), axis=0, return_inverse=True)[1].ravel()
+        cells[rows] = pd.DataFrame(np.column_stack(codes)).groupby(list(range(len(codes)))).ngroup()
 
     anchors, partners = members[0], []
     for others in members[1:]:
         partner = np.full(len(arms.values), -1)
         both = np.concatenate([anchors, others])
+        both_points = points[both]
         for cell in rows_by_code(cells[both]):
-            for block in _blocks(np.random.default_rng(seed).permutation(cell), points[both]):
+            for block in _blocks(np.random.default_rng(seed).permutation(cell), both_points):
                 first, second = both[block[block < len(anchors)]], both[block[block >= len(anchors)]]
                 left, right = optimal_pairs(points[first], points[second], caliper)
                 partner[first[left]] = second[right]
@@ -97,7 +102,7 @@ def _arms(label: Variable, confounders: list[Variable]) -> tuple[Variable, list[
 
 def _blocks(rows: np.ndarray, points: np.ndarray) -> Iterator[np.ndarray]:
     """Halves `rows` along their widest direction until each part is small enough for a dense assignment."""
-    if len(rows) <= _BLOCK_ROWS:
+    if len(rows) <= _BLOCK_ROWS or not points[rows].any():
         yield rows
         return
     widest = points[rows, points[rows].std(axis=0).argmax()]

@@ -5,9 +5,6 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from sklearn.kernel_approximation import Nystroem
-from sklearn.linear_model import LogisticRegression, Ridge
-from sklearn.model_selection import GroupKFold
 
 from cibp_jax.data.dataset import Variable
 from cibp_jax.evaluation.conditioning import Conditioner, basis_of, indicators, principal_components
@@ -28,6 +25,9 @@ def confounder_probe(features: Any, confounder: Any, label: Any, groups: Any = N
     A loss below both null losses means that the features hold the confounder. Uses at most 4,000 rows, and gives NaN
     with fewer than ten groups. The features must all come from one trained model.
     """
+    from sklearn.kernel_approximation import Nystroem  # scikit-learn is slow to import.
+    from sklearn.linear_model import Ridge
+
     features, confounder, label = as_matrix(features), as_variable(confounder), as_variable(label)
     rows = recorded(confounder, label)
     rows = rows[sample_rows(len(rows), PROBE_ROWS, seed)]
@@ -66,6 +66,8 @@ def confounder_baseline(
 
     None with fewer than ten groups, or if a fold is left with one class.
     """
+    from sklearn.linear_model import LogisticRegression, Ridge
+
     groups = as_groups(groups, len(label.values))
     if len(np.unique(groups)) < _FEWEST_GROUPS:
         return None
@@ -85,6 +87,8 @@ def confounder_baseline(
 
 
 def _folds(groups: np.ndarray, seed: int) -> list[tuple[np.ndarray, np.ndarray]]:
+    from sklearn.model_selection import GroupKFold
+
     return list(GroupKFold(_FOLDS, shuffle=True, random_state=seed).split(groups, groups=groups))
 
 

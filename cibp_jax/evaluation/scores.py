@@ -1,20 +1,24 @@
-"""How good predictions are, with intervals that resample whole groups."""
+"""How good predictions are, with intervals that resample whole groups.
 
-from collections.abc import Callable, Iterator
+Every score is a function of a few sums over rows. The sums are taken once for each group, so that all the resamples
+together cost one small matrix product. Calling scikit-learn for each is hundreds of times slower.
+"""
+
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from cibp_jax.data.dataset import Variable
-from cibp_jax.evaluation.conditioning import indicators
+from cibp_jax.evaluation.delong import placements
 from cibp_jax.evaluation.findings import Estimate, Scores
-from cibp_jax.evaluation.strata import as_groups, recorded, require_rows, rows_by_code
+from cibp_jax.evaluation.strata import as_groups, bundled, recorded, require_rows, rows_by_code
 
 RESAMPLES = 400
 _FEWEST_IN_CELL = 5
-_BLOCK_NUMBERS = 2**18
+_MOST_UNITS = 1000  # More groups are resampled in bundles.
 
-Scorer = Callable[[np.ndarray], dict[str, np.ndarray]]  # (rows, draws) weights -> (draws,) for each score
+Scorer = Callable[[np.ndarray], dict[str, np.ndarray]]  # (units, draws) weights -> (draws,) for each score
 
 
 class Predictions(NamedTuple):
@@ -43,36 +47,30 @@ def scores(label: Variable, predictions: Predictions) -> dict[str, float]:
 
     With two classes, precision, recall and F1 are those of the second. With more, they and the one-against-the-rest AUC
     are means over the classes that occur. A score that these rows do not define is NaN.
+
+    >>> label = Variable("y", np.array([0.0, 0.0, 0.0, 1.0]), ("well", "ill"))
+    >>> scores(label, Predictions(np.zeros(4)))["balanced_accuracy"]
+    0.5
     """
-    weights = np.ones((len(label.values), 1))
-    return {name: float(value[0]) for name, value in _scorer(label, predictions)(weights).items()}
+    scorer = _scorer(label, predictions, np.zeros(len(label.values), int))
+    return {name: float(value[0]) for name, value in scorer(np.ones((1, 1))).items()}
 
 
 def scores_with_intervals(
     label: Variable, predictions: Predictions, groups: Any = None, *, resamples: int = RESAMPLES, seed: int = 0
 ) -> Scores:
-    """Each of `scores`, with a 95% percentile bootstrap over groups."""
-    groups = as_groups(groups, len(label.values))
-    scorer = _scorer(label, predictions)
-    draws = [scorer(weights) for weights in _resampled(groups, resamples, seed)]
-    return {
-        name: _estimate(value[0], [draw[name] for draw in draws])
-        for name, value in scorer(np.ones((len(groups), 1))).items()
-    }
+    """Each of `scores`, with a 95% percentile bootstrap interval over `groups`, which has an ID for each row."""
+    units, weights = _resampled(as_groups(groups, len(label.values)), resamples, seed)
+    return {name: _estimate(values) for name, values in _scorer(label, predictions, units)(weights).items()}
 
 
 def paired_difference(
     label: Variable, first: Predictions, second: Predictions, groups: Any = None, *, seed: int = 0
 ) -> Estimate:
     """The `headline` score of `second` less that of `first` on the same rows, with its interval over groups."""
-    groups = as_groups(groups, len(label.values))
-    before, after = (_scorer(label, Predictions(predictions.values)) for predictions in (first, second))
-
-    def difference(weights: np.ndarray) -> np.ndarray:
-        return after(weights)[headline(label)] - before(weights)[headline(label)]
-
-    draws = [difference(weights) for weights in _resampled(groups, RESAMPLES, seed)]
-    return _estimate(difference(np.ones((len(groups), 1)))[0], draws)
+    units, weights = _resampled(as_groups(groups, len(label.values)), RESAMPLES, seed)
+    before, after = (_scorer(label, Predictions(each.values), units)(weights) for each in (first, second))
+    return _estimate(after[headline(label)] - before[headline(label)])
 
 
 def cell_scores(label: Variable, predictions: Predictions, strata: Variable) -> Cells:
@@ -99,54 +97,59 @@ def cell_accuracies(label: Variable, predictions: Predictions, strata: Variable)
     return np.array([correct[rows].mean() for rows in cells])[large | ~np.isin(classes, classes[large])]
 
 
-def _resampled(groups: np.ndarray, resamples: int, seed: int) -> Iterator[np.ndarray]:
-    """Blocks of (rows, draws): how many times each row's group was drawn. One group alone gives none."""
-    count = groups.max(initial=0) + 1
+def _resampled(groups: np.ndarray, resamples: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's unit, and (units, 1 + draws) times that each is drawn. The first column is the data as they are."""
     rng = np.random.default_rng(seed)
-    step = max(8, _BLOCK_NUMBERS // max(1, len(groups)))
-    for start in range(0, resamples if count > 1 else 0, step):
-        draws = min(step, resamples - start)
-        picks = rng.integers(count, size=(count, draws)) * draws + np.arange(draws)
-        yield np.bincount(picks.ravel(), minlength=count * draws).reshape(count, draws).astype(np.float64)[groups]
+    units = bundled(groups, _MOST_UNITS, rng)
+    count = units.max(initial=0) + 1
+    draws = resamples if count > 1 else 0
+    picks = rng.integers(count, size=(count, draws)) * draws + np.arange(draws)
+    drawn = np.bincount(picks.ravel(), minlength=count * draws).reshape(count, draws)
+    return units, np.hstack([np.ones((count, 1)), drawn])
 
 
-def _estimate(value: float, blocks: list[np.ndarray]) -> Estimate:
-    draws = np.concatenate([np.zeros(0), *blocks])
-    draws = draws[~np.isnan(draws)]
-    low, high = np.quantile(draws, [0.025, 0.975]) if len(draws) else (np.nan, np.nan)
-    return Estimate(float(value), float(low), float(high))
+def _estimate(values: np.ndarray) -> Estimate:
+    draws = values[1:][~np.isnan(values[1:])]
+    return Estimate(float(values[0]), *(np.quantile(draws, [0.025, 0.975]).tolist() if len(draws) else ()))
 
 
 def _ratio(top: np.ndarray, bottom: np.ndarray, otherwise: float = np.nan) -> np.ndarray:
     return np.divide(top, bottom, out=np.full(np.shape(top), otherwise, np.float64), where=bottom > 0)
 
 
-def _scorer(label: Variable, predictions: Predictions) -> Scorer:
+def _sums(units: np.ndarray, *terms: np.ndarray) -> np.ndarray:
+    """(terms, units): the sum of each (rows,) term in each unit."""
+    return np.stack([np.bincount(units, term, minlength=1) for term in terms])
+
+
+def _scorer(label: Variable, predictions: Predictions, units: np.ndarray) -> Scorer:
     require_rows(len(label.values), predictions=predictions.values)
     if label.levels is None:
-        return _amount_scorer(label.values, predictions.values)
-    return _class_scorer(label.values.astype(int), predictions, len(label.levels))
+        return _amount_scorer(label.values, predictions.values, units)
+    return _class_scorer(label.values.astype(int), predictions, len(label.levels), units)
 
 
-def _amount_scorer(truth: np.ndarray, predicted: np.ndarray) -> Scorer:
+def _amount_scorer(truth: np.ndarray, predicted: np.ndarray, units: np.ndarray) -> Scorer:
     error, shifted = predicted - truth, truth - truth[:1]
-    terms = np.stack([np.abs(error), error**2, error, shifted, shifted**2])
+    sizes, terms = _sums(units, np.ones(len(units))), _sums(units, np.abs(error), error**2, error, shifted, shifted**2)
 
     def score(weights: np.ndarray) -> dict[str, np.ndarray]:
-        absolute, squared, signed, mean, mean_square = _ratio(terms @ weights, weights.sum(axis=0))
+        absolute, squared, signed, mean, mean_square = _ratio(terms @ weights, sizes @ weights)
         r2 = 1 - _ratio(squared, mean_square - mean**2 - 1e-12 * mean_square)
         return {"mae": absolute, "rmse": np.sqrt(squared), "signed_error": signed, "r2": r2}
 
     return score
 
 
-def _class_scorer(truth: np.ndarray, predictions: Predictions, classes: int) -> Scorer:
-    predicted = predictions.values.astype(int)
-    is_true, is_called = (indicators(codes, classes).T for codes in (truth, predicted))
-    is_hit = is_true.multiply(truth == predicted).tocsr()
+def _class_scorer(truth: np.ndarray, predictions: Predictions, classes: int, units: np.ndarray) -> Scorer:
+    predicted, count = predictions.values.astype(int), units.max(initial=0) + 1
+    is_true, is_called, is_hit = (
+        np.bincount(codes * count + units, counted, classes * count).reshape(classes, count)
+        for codes, counted in ((truth, None), (predicted, None), (truth, truth == predicted))
+    )
     reported = [1] if classes == 2 else list(range(classes))
     columns = predictions.probabilities
-    areas = [] if columns is None else [_area_scorer(truth == k, columns[:, k]) for k in reported]
+    areas = [] if columns is None else [_area_scorer(truth == k, columns[:, k], units) for k in reported]
 
     def score(weights: np.ndarray) -> dict[str, np.ndarray]:
         true, called, hits = is_true @ weights, is_called @ weights, is_hit @ weights
@@ -168,19 +171,9 @@ def _class_scorer(truth: np.ndarray, predictions: Predictions, classes: int) -> 
     return score
 
 
-def _area_scorer(positive: np.ndarray, score: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
-    """The weighted area under the ROC curve. The rows are sorted once, for all draws."""
-    positives = np.flatnonzero(positive)
-    negatives = np.flatnonzero(~positive)
-    # Each negative row falls in a slot: 2i just under the i-th distinct positive score, 2i + 1 level with it.
-    distinct, rank = np.unique(score[positives], return_inverse=True)
-    slots = np.full(len(score), 2 * len(distinct) + 1)  # The positives go in a spare one.
-    slots[negatives] = sum(np.searchsorted(distinct, score[negatives], side) for side in ("left", "right"))
-    in_slot = indicators(slots, 2 * len(distinct) + 2).T
-
-    def area(weights: np.ndarray) -> np.ndarray:
-        mass = (in_slot @ weights)[:-1]
-        beaten = (np.cumsum(mass, axis=0) - mass / 2)[2 * rank + 1]
-        return _ratio((weights[positives] * beaten).sum(axis=0), weights[positives].sum(axis=0) * mass.sum(axis=0))
-
-    return area
+def _area_scorer(positive: np.ndarray, score: np.ndarray, units: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+    """The area under the ROC curve. Resamples move it by each row's influence, as in DeLong's variance."""
+    placed = placements(score, positive)
+    sums, sizes = _sums(units, placed * positive, placed * ~positive), _sums(units, positive, ~positive)
+    whole = _ratio(sums[0].sum(), sizes[0].sum())
+    return lambda weights: np.clip(_ratio(sums @ weights, sizes @ weights).sum(axis=0) - whole, 0, 1)

@@ -42,6 +42,12 @@ def as_groups(groups: Any, rows: int) -> np.ndarray:
     return pd.factorize(np.asarray(groups), use_na_sentinel=False)[0]
 
 
+def bundled(groups: np.ndarray, most: int, rng: np.random.Generator) -> np.ndarray:
+    """`groups`, numbered from 0, dealt at random into `most` bundles if they are more. Bundles are independent too."""
+    count = groups.max(initial=0) + 1
+    return groups if count <= most else rng.permutation(count)[groups] % most
+
+
 def require_rows(rows: int, **arrays: Any) -> None:
     for name, array in arrays.items():
         if len(array) != rows:
@@ -69,7 +75,8 @@ def stratify(variable: Variable, bins: int) -> Variable:
     tops = np.unique(np.quantile(known, np.arange(1, bins + 1) / bins, method="inverted_cdf"))
     if len(tops) == 1 and known.min() < tops[0]:  # Most rows share the largest value.
         tops = np.array([known[known < tops[0]].max(), tops[0]])
-    bottoms = [known.min(), *(known[known > top].min() for top in tops[:-1])]
+    known.sort()
+    bottoms = [known[0], *known[np.searchsorted(known, tops[:-1], side="right")]]
     for digits in range(3, 18):
         names = tuple(
             " to ".join(dict.fromkeys(_rounded(end, digits) for end in ends))
@@ -90,6 +97,11 @@ def pool_rare(variable: Variable) -> Variable:
     codes = np.where(np.isin(variable.values, kept), np.searchsorted(kept, variable.values), _MOST_LEVELS)
     levels = (*(variable.levels[code] for code in kept), f"({len(counts) - _MOST_LEVELS} rarer categories)")
     return Variable(variable.name, np.where(np.isnan(variable.values), np.nan, codes), levels)
+
+
+def strata_of(confounder: Variable) -> Variable:
+    """The strata in which scores are given: the categories, or the lower and upper half of an amount."""
+    return stratify(pool_rare(confounder), 2)
 
 
 def rows_by_level(variable: Variable) -> Iterator[tuple[str, np.ndarray]]:

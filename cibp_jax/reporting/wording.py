@@ -6,6 +6,7 @@ from typing import Any
 
 from cibp_jax.evaluation.findings import AuditResult, Estimate
 from cibp_jax.evaluation.records import from_json
+from cibp_jax.evaluation.verdict import p_text as p_text
 
 SCORE_NAMES = {
     "accuracy": "Accuracy",
@@ -40,15 +41,6 @@ def dig(tree: Any, *keys: str) -> Any:
     for key in keys:
         tree = (tree or {}).get(key)
     return tree
-
-
-def p_text(p_value: float) -> str:
-    """A p-value to two significant digits, so that none reads 0.000.
-
-    >>> p_text(0.04321), p_text(1 / 100_001), p_text(0.0)
-    ('0.043', '1e-05', '< 1e-300')
-    """
-    return "–" if math.isnan(p_value) else "< 1e-300" if p_value < 1e-300 else f"{p_value:.2g}"
 
 
 def typed[Result](saved: Any, kind: type[Result]) -> Result:

@@ -37,7 +37,7 @@ def test_false_alarms_are_rare(name):
     [(lambda z, y: z, "trend"), (lambda z, y: z**2, "curve"), (lambda z, y: (2 * y - 1) * z, "other")],
 )
 def test_finds_and_names_each_kind_of_dependence(effect, shape):
-    data = calibration.independent_rows(np.random.default_rng(0), effect, tie=0)
+    data = calibration.independent_rows(np.random.default_rng(0), effect, shift=0)
     assert independence_test(*data, permutations=199) == (1 / 200, shape)
 
 
