@@ -149,9 +149,9 @@ def _probability(score):
 
 
 NO_DEPENDENCE = {
-    "none": three_confounders,
-    "none, four rows per patient": partial(three_confounders, visits=4),
-    "none, 30 sites, class predictions": partial(three_confounders, sites=30, output=lambda score: score > 0),
+    "nothing": three_confounders,
+    "nothing, four rows per patient": partial(three_confounders, visits=4),
+    "nothing, 30 sites, class predictions": partial(three_confounders, sites=30, output=lambda score: score > 0),
 }
 PAIRS = {
     "age², as a probability": partial(three_confounders, effect=lambda age, *_: age**2 / 2 - 1, output=_probability),

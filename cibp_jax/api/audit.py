@@ -2,29 +2,34 @@
 
 import dataclasses
 import functools
+import sys
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 from cibp_jax.api.audited import read_audited
 from cibp_jax.config.audit import AuditOptions
 from cibp_jax.config.options import refuse_unknown
-from cibp_jax.data.columns import read_roles
-from cibp_jax.data.table import read_table
+from cibp_jax.data.cells import fold
+from cibp_jax.data.columns import group_column, read_roles
+from cibp_jax.data.overwrite import refuse_overwrite
+from cibp_jax.data.readers.dicom_tags import read_tagged_table
 from cibp_jax.errors import Caution, UserError, as_line
 from cibp_jax.evaluation.audit import run_audit
 from cibp_jax.evaluation.findings import AuditResult
-from cibp_jax.evaluation.records import jsonable, write_record
+from cibp_jax.evaluation.records import jsonable, read_record, write_record
 from cibp_jax.reporting.wording import audit_lines
 
 MIN_ROWS = 10
 MAX_ROWS = 1_000_000
+_SLOW_NUMBERS = 50_000  # From this many rows times columns, an audit shows its progress.
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Audit:
     """The result of `audit`. Printing it gives the verdicts."""
 
-    findings: AuditResult
+    findings: AuditResult  # Everything, with types.
     report: Path | None = None  # report.html, if a workdir was given.
 
     @functools.cached_property
@@ -39,13 +44,18 @@ class Audit:
 
     @property
     def adjusted_p_values(self) -> dict[str, float]:
-        """After Holm's correction for testing several confounders."""
+        """After Holm's correction for testing several confounders and their pairs."""
         return {name: finding.p_adjusted for name, finding in self.findings.confounders.items()}
 
     @property
     def dcor2(self) -> dict[str, float]:
         """The unbiased squared distance correlation within labels."""
         return {name: finding.dcor2 for name, finding in self.findings.confounders.items()}
+
+    @property
+    def warnings(self) -> list[str]:
+        """Doubts about the data."""
+        return self.findings.warnings
 
     @property
     def summary(self) -> list[str]:
@@ -59,10 +69,15 @@ class Audit:
 def audit(table: Any = None, **keywords: Any) -> Audit:
     """Tests whether a model's predictions or embeddings depend on each confounder among rows of the same label.
 
-    The keywords are the flags of `cibp audit` (see `AuditOptions`). `table` may be a DataFrame and `prediction` an
-    array. With `workdir`, writes report.html and audit.json there, in place of an earlier audit's.
+    The keywords are the flags of `cibp audit` (see `AuditOptions`). `table` may be a DataFrame, and `prediction` a
+    Series, a DataFrame or an array. With `workdir`, writes report.html and audit.json there, in place of an earlier
+    audit's.
 
-        audit(table, label="y", prediction="score", confounders=["age"], group="patient").p_values["age"]
+    >>> import numpy as np, pandas as pd
+    >>> age, noise = np.random.default_rng(0).normal(size=(2, 200))
+    >>> table = pd.DataFrame({"y": np.arange(200) % 2, "age": age, "score": age + noise})
+    >>> audit(table, label="y", prediction="score", confounders=["age"]).p_values["age"] < 0.01
+    True
     """
     refuse_unknown(keywords, AuditOptions)
     options = AuditOptions.pick({"table": table, **keywords})
@@ -70,28 +85,57 @@ def audit(table: Any = None, **keywords: Any) -> Audit:
         raise UserError("Pass --table, which holds the label and the confounders.")
     if not options.confounders:
         raise UserError("Pass --confounders, the columns that the prediction must not depend on.")
-    workdir = None if options.workdir is None else _checked_workdir(options.workdir)
-    frame = read_table(options.table)
+    workdir = None if options.workdir is None else _checked_workdir(options.workdir, options)
+    frame = read_tagged_table(options)
     if not MIN_ROWS <= len(frame) <= MAX_ROWS:
         raise UserError(f"An audit takes from {MIN_ROWS} to {MAX_ROWS:,} rows, and --table has {len(frame):,}.")
+    if (group := group_column(frame, options)) and fold(group) in map(fold, options.confounders):
+        # Numbers that tell groups apart are codes, however many they are.
+        is_amount = fold(group) in map(fold, options.continuous)
+        options = options if is_amount else dataclasses.replace(options, categorical=(*options.categorical, group))
     roles = read_roles(frame, options)
     audited, label, notes = read_audited(frame, roles.label, options)
     settings = {name: getattr(options, name) for name in ("permutations", "significance", "caliper", "seed")}
-    results = run_audit(audited, label, roles.confounders, roles.groups, **settings)
+    track = _with_progress if audited.columns.size >= _SLOW_NUMBERS else iter
+    results = run_audit(audited, label, roles.confounders, roles.groups, track=track, **settings)
     notes = [*roles.notes, *notes]
     warnings = [str(note) for note in notes if isinstance(note, Caution)]
     results = dataclasses.replace(results, notes=[as_line(note) for note in notes], warnings=warnings)
     return Audit(results, None if workdir is None else _save(results, workdir))
 
 
-def _checked_workdir(name: str) -> Path:
-    workdir = Path(name).expanduser()
+def _with_progress[Step](steps: Sequence[Step]) -> Iterable[Step]:
+    """A bar on a terminal or in a notebook, and a line for each step in a log."""
+    from rich import console, progress
+
+    errors = console.Console(stderr=True)
+    if errors.is_terminal or errors.is_jupyter:
+        yield from progress.track(steps, "Auditing", console=errors, transient=True)
+        return
+    for number, step in enumerate(steps, 1):
+        print(f"Auditing: step {number} of {len(steps)}.", file=sys.stderr, flush=True)
+        yield step
+
+
+def _checked_workdir(name: str, options: AuditOptions) -> Path:
+    workdir = Path(name).expanduser().resolve()  # So that absent/../folder is seen to exist.
+    refuse_overwrite(
+        [workdir / "audit.json", workdir / "report.html"], [options.table, options.prediction], "--workdir"
+    )
     if workdir.exists() and not workdir.is_dir():
         raise UserError(f"--workdir={name} is a file. Name a folder.")
     is_training = any((workdir / file).exists() for file in ("config.json", "metrics.json"))
-    if is_training or ((workdir / "report.html").exists() and not (workdir / "audit.json").exists()):
-        raise UserError(f"--workdir={name} holds other results, whose report an audit would overwrite. Name another.")
-    return workdir
+    would_replace = any((workdir / file).exists() for file in ("audit.json", "report.html"))
+    if is_training or (would_replace and not _is_an_audit(workdir / "audit.json")):
+        raise UserError(f"--workdir={name} holds other results, which an audit would overwrite. Name another.")
+    return Path(name).expanduser()
+
+
+def _is_an_audit(path: Path) -> bool:
+    try:
+        return bool(read_record(path, AuditResult))
+    except OSError, UserError:
+        return False
 
 
 def _save(results: AuditResult, workdir: Path) -> Path:

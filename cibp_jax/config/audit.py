@@ -14,12 +14,15 @@ class AuditOptions(ColumnOptions):
     prediction: Any = option(
         None,
         "A column of scores, probabilities, classes or amounts; several columns of class probabilities or of an "
-        "embedding, as a list or a glob; or a file whose rows match the table's: .npy, .npz:key, or the CSV "
-        "of `cibp predict`.",
+        "embedding, as a list or a glob; a table of them, such as `cibp predict` writes, joined on --id; "
+        "or a .npy or .npz:key whose rows match the table's.",
     )
     positive: str | None = option(None, "The class that a higher score stands for, when there are two.")
+    classes: tuple[str, ...] = option((), "The class of each column of probabilities, if their names do not say.")
     threshold: float | None = option(None, "The score from which a row counts as the --positive class.")
-    permutations: int = option(1000, "Random draws behind each p-value.", low=99, high=10**5)
+    permutations: int = option(
+        1000, "Random draws behind each p-value. Raised if --significance needs more.", low=99, high=10**5
+    )
     significance: float = option(
         0.05, "The corrected p-value up to which a dependence is reported.", low=1e-4, high=0.5
     )

@@ -5,24 +5,34 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
 
 from cibp_jax.evaluation.findings import AuditResult, Control, Estimate, Scores
 from cibp_jax.reporting.page import Block, Figure, Section, Table, Text, colour, new_figure, write_page
-from cibp_jax.reporting.plots import axis_label, draw_estimates, legend, name_ticks
-from cibp_jax.reporting.wording import SCORE_NAMES, p_text, score_sentence, typed
+from cibp_jax.reporting.plots import axis_label, draw_estimates, legend, name_ticks, short
+from cibp_jax.reporting.wording import SCORE_NAMES, answer_sentence, p_text, score_sentence, typed
 
 _LONG_TABLE = 12
+_PAIRS = (
+    "Each pair of confounders was tested for an interaction by a score test with a variance that is robust to "
+    "grouping. The pairs shared a fifth of the false-alarm rate. "
+)
+_MOST_BARS = 12
 _LINES = ("-", "--", ":", "-.")
 
 
 def write_audit_report(path: Path, audit: AuditResult) -> None:
-    verdict = [*([Text(audit.warnings, "warning")] if audit.warnings else []), *verdict_blocks(audit)]
-    sections = [Section("Verdict", verdict), *([Section("Scores", score_blocks(audit))] if audit.scores else [])]
+    """The answer in words and one figure, and the rest folded away."""
+    is_clear = all(finding.tested and not finding.detected for finding in audit.confounders.values())
+    answer: list[Block] = [Text(answer_sentence(audit), "verdict" if is_clear else "warning")]
+    answer += [Text(sentence) for sentence in [score_sentence(audit)] if sentence]
+    answer += [_answer_figure(audit), *([Text(audit.warnings, "warning")] if audit.warnings else [])]
+    details = {"Verdicts and tests": verdict_blocks(audit), "Scores": score_blocks(audit) if audit.scores else []}
     for name in audit.confounders:
-        blocks = [*overlap_figures(audit, name), *confounder_blocks(audit, name)]
-        sections.append(Section(f"Confounder: {name}", blocks or [Text("There is nothing to draw.")]))
-    sections.append(Section("Data and method", [Text(audit.notes), method_text(audit)]))
-    write_page(path, f"Audit of predictions of {audit.label}", sections)
+        details[f"Confounder: {name}"] = [*overlap_figures(audit, name), *confounder_blocks(audit, name)]
+    details["Data and method"] = [Text(audit.notes), method_text(audit)]
+    folded = [Section(title, blocks, folded=True) for title, blocks in details.items() if blocks]
+    write_page(path, f"Audit of predictions of {audit.label}", [Section("The answer", answer), *folded])
 
 
 def verdict_blocks(audit: AuditResult) -> list[Block]:
@@ -32,8 +42,7 @@ def verdict_blocks(audit: AuditResult) -> list[Block]:
         Text(finding.verdict, "warning" if finding.detected or not finding.tested else "verdict")
         for finding in findings.values()
     ]
-    if sentence := score_sentence(audit):
-        blocks.append(Text(sentence))
+    blocks += [Text(pair.verdict, "warning") for pair in audit.interactions if pair.detected]
     rows = [
         [
             name,
@@ -44,7 +53,13 @@ def verdict_blocks(audit: AuditResult) -> list[Block]:
     ]
     header = ["Confounder", "Rows", "Groups", "p", "Corrected p", "dcor²", "Partial correlation", "95% low", "95% high"]
     caption = f"Dependence given the label. The smallest possible p is 1/{audit.permutations + 1:,}."
-    return [*blocks, Table(caption, header, rows)] if rows else blocks
+    pairs = [
+        [" and ".join(pair.confounders), pair.rows, pair.groups, p_text(pair.p_value), p_text(pair.p_adjusted)]
+        for pair in audit.interactions
+    ]
+    together = "Whether two confounders act together, beyond what each does alone. A dash: it cannot be tested."
+    tables = Table(caption, header, rows), Table(together, ["Pair", *header[1:5]], pairs, folded=True)
+    return [*blocks, *(table for table in tables if table.rows)]
 
 
 def score_blocks(audit: AuditResult) -> list[Block]:
@@ -119,7 +134,8 @@ def method_text(audit: AuditResult) -> Text:
         "Each confounder was tested for conditional independence from the model's output given the label, by a "
         "generalised covariance test on linear and rank-based terms. Each group of rows counted once, and the null "
         f"distribution came from {audit.permutations:,} studentised permutations of whole groups, with sign flips "
-        "for variation within groups. p-values were corrected by Holm's method and read at the "
+        f"for variation within groups. {_PAIRS if audit.interactions else ''}"
+        "p-values were corrected by Holm's method and read at the "
         f"{audit.significance:g} level. dcor² is the unbiased squared distance correlation within labels. Matched "
         f"rows agree in every category and lie within {audit.caliper:g} standard deviations in amounts. Intervals "
         "of scores resample whole groups. Each confounder was tested on its own, so dependence on one can show in "
@@ -153,6 +169,48 @@ def _score_tables(
 
 def _ends(estimate: Estimate | None) -> tuple[float | None, ...]:
     return (None, None, None) if estimate is None else (estimate.value, estimate.low, estimate.high)
+
+
+def _answer_figure(audit: AuditResult) -> Figure:
+    height = 1.2 + 0.3 * min(max(3, len(audit.confounders)), _MOST_BARS)
+    figure, panels = new_figure(1, 2 if audit.scores else 1, size=(8 if audit.scores else 4.4, height))
+    _draw_dependence(panels[0], audit)
+    caption = "How much the output depends on each confounder at the same label, from 0 (not at all) to 1."
+    if audit.scores:
+        _draw_scores(panels[1], audit)
+        caption = f"Left: {caption[0].lower()}{caption[1:]} Right: what the model owes to them, with 95% intervals."
+    return Figure(caption, figure)
+
+
+def _draw_dependence(axes: Axes, audit: AuditResult) -> None:
+    shown = sorted(audit.confounders.items(), key=lambda item: not item[1].detected)[:_MOST_BARS]
+    sizes = np.nan_to_num([finding.dcor2 for _, finding in shown]).clip(0, 1)
+    bars = axes.barh(range(len(shown)), sizes, 0.6, color=[colour(int(finding.detected)) for _, finding in shown])
+    words = [
+        "depends on it" if finding.detected else "not detected" if finding.tested else "cannot be tested"
+        for _, finding in shown
+    ]
+    axes.bar_label(bars, words, padding=4)
+    axes.set_yticks(range(len(shown)), [short(name) for name, _ in shown])
+    axes.set(xlim=(0, np.clip(1.6 * sizes.max(), 0.1, 1)), ylim=(len(shown) - 0.4, -0.6), xlabel="Dependence (dcor²)")
+
+
+def _draw_scores(axes: Axes, audit: AuditResult) -> None:
+    control = audit.control or Control()
+    subsets = {
+        "Model, all rows": audit.scores,
+        "Model, matched rows": control.matched.scores if control.matched else None,
+        "Confounders alone": control.baseline,
+    }
+    shown = {name: scores[audit.headline] for name, scores in subsets.items() if scores}
+    values, low, high = np.array([dataclasses.astuple(estimate) for estimate in shown.values()]).T
+    axes.hlines(range(len(shown)), low, high, color=colour(0))
+    axes.plot(values, range(len(shown)), "o", color=colour(0), clip_on=False)
+    axes.set_yticks(range(len(shown)), list(shown))
+    axes.set(xlim=(0, 1 if audit.classes else None), ylim=(len(shown) - 0.4, -0.6), xlabel=SCORE_NAMES[audit.headline])
+    if audit.classes:
+        axes.axvline(1 / len(audit.classes), color="0.6", linewidth=0.8, linestyle="--")
+        axes.annotate("chance", (1 / len(audit.classes), -0.6), ha="center", va="bottom", color="0.4")
 
 
 def _profile_figure(audit: AuditResult, name: str) -> Figure:

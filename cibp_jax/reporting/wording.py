@@ -60,6 +60,24 @@ def with_interval(estimate: Estimate | None) -> str:
     return f"{number(estimate.value)} ({number(estimate.low)} to {number(estimate.high)})"
 
 
+def answer_sentence(audit: AuditResult) -> str:
+    """The verdicts in a few words, with no figures."""
+    findings = audit.confounders.items()
+    found = [name for name, finding in findings if finding.detected]
+    untested = [name for name, finding in findings if not (finding.tested or finding.detected)]
+    rest = [name for name in audit.confounders if name not in (*found, *untested)]
+    sentences = {
+        f"Among rows with the same {audit.label}, the model's output depends on {_listed(found, 'and')}.": found,
+        f"These rows cannot show whether the output depends on {_listed(untested, 'or')}.": untested,
+        f"No dependence on {_listed(rest, 'or')} was detected, which does not show that there is none.": rest,
+    }
+    return " ".join(sentence for sentence, names in sentences.items() if names)
+
+
+def _listed(names: list[str], word: str) -> str:
+    return f" {word} ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+
+
 def audit_lines(audit: AuditResult) -> list[str]:
     """The verdicts, and the headline score with and without the confounders' help."""
     return [*audit.verdicts, *filter(None, [score_sentence(audit)])]

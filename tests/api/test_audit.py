@@ -35,7 +35,9 @@ def test_an_audit_from_a_file_to_a_report(table, tmp_path):
     saved = json.loads((tmp_path / "audit/audit.json").read_text())
     age, site = saved["confounders"].values()
     assert age["p_value"] == result.p_values["age"] == 1 / 200
-    assert result.adjusted_p_values["age"] == 2 / 200
+    assert result.adjusted_p_values["age"] == pytest.approx(
+        2.5 / 200
+    )  # Two confounders, and half as much for their pair.
     assert age["dcor2"] > 0.4 > 0.05 > site["dcor2"]
     assert "rises" in age["verdict"]
     assert "does not show that there is none" in site["verdict"]
@@ -115,10 +117,12 @@ def test_awkward_confounders_are_explained(table, tmp_path):
     assert "cannot be tested" in findings["constant"]["verdict"]
 
 
-@pytest.mark.parametrize("rows", [10, 24])
-def test_a_tiny_table_warns_of_low_power(table, rows, tmp_path):
+@pytest.mark.parametrize(
+    ("rows", "words"), [(10, "cannot be tested"), (18, "cannot be tested"), (54, "even a strong effect can be missed")]
+)
+def test_a_tiny_table_clears_nothing(table, rows, words, tmp_path):
     tiny = table.iloc[:rows].assign(y=np.arange(rows) // 3 % 2, score=np.random.default_rng(0).random(rows))
-    assert "even a strong effect can be missed" in "\n".join(run(tiny, workdir=tmp_path).summary)
+    assert words in str(run(tiny, workdir=tmp_path))
 
 
 @pytest.mark.parametrize(
@@ -163,7 +167,7 @@ def test_the_output_of_predict_is_audited_as_it_is(table, tmp_path):
         result = run(table, label="dx", prediction=source)
         assert "class probabilities" in result.results["notes"][-1]
         assert result.dcor2 == pytest.approx(expected.dcor2)
-    with pytest.raises(UserError, match="--prediction has 360 rows, but the table has 90"):
+    with pytest.raises(UserError, match="--prediction has 360 rows but the table has 90"):
         run(table[:90], label="dx", prediction=tmp_path / "predictions.csv")
 
 
