@@ -88,3 +88,14 @@ def test_each_class_gets_its_own_figure():
 def test_a_confounder_that_equals_the_label_is_not_reported_as_independent():
     label = Variable("y", np.arange(40.0) % 2, ("a", "b"))
     assert np.isnan(dcor2_within(label.values + np.arange(40) / 100, label, label).mean)
+
+
+def test_a_few_large_groups_do_not_pass_for_dependence():
+    groups = np.repeat(np.arange(12), 15)
+    found = []
+    for rng in map(np.random.default_rng, range(60)):
+        x, y = rng.normal(size=(2, 12))[:, groups] + 0.3 * rng.normal(size=(2, 180))
+        found.append([dcor2(x, y), dcor2(x, y, groups=groups), dcor2(x, 3 * x, groups=groups)])
+    ignoring, allowing, same = np.mean(found, axis=0)
+    assert abs(allowing) < 0.04 < 0.08 < ignoring
+    assert same == pytest.approx(1)

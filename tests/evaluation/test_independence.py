@@ -7,6 +7,7 @@ import pytest
 from scipy import stats
 
 from cibp_jax.data.dataset import Variable
+from cibp_jax.evaluation import permutation
 from cibp_jax.evaluation.effects import effects
 from cibp_jax.evaluation.independence import holm, independence_test
 
@@ -52,6 +53,27 @@ def test_finds_one_column_of_an_embedding():
     assert independence_test(*calibration.embedding(np.random.default_rng(0), effect=0.6)).p_value < 0.01
 
 
+def test_finds_a_dependence_that_an_embeddings_leading_components_leave_out():
+    rng = np.random.default_rng(0)
+    z, strong = rng.normal(size=160), rng.normal(size=(160, 20))
+    embedding = np.hstack([strong + 0.1 * z[:, None], strong - 0.1 * z[:, None]])
+    assert independence_test(embedding, z, np.arange(160) % 2, permutations=199).p_value < 0.02
+
+
+def test_rotations_give_the_null_distribution_of_shuffles(monkeypatch):
+    rng = np.random.default_rng(0)
+    left, right, sets = rng.normal(size=(700, 3)), rng.normal(size=(700, 2)), [np.arange(300), np.arange(300, 700)]
+    monkeypatch.setattr(permutation, "_MOST_SHUFFLED", 0)
+    draws = np.concatenate([*permutation.squared_t(left, right, np.arange(700), sets, 500, rng)])
+    assert draws[0] == pytest.approx((left.T @ right) ** 2 / (left.T**2 @ right**2))
+    assert np.quantile(draws[1:], [0.5, 0.9]) == pytest.approx(stats.chi2(1).ppf([0.5, 0.9]), rel=0.2)
+
+
+@pytest.mark.parametrize("name", ["age², as a probability", "age + sex + site, four rows per patient"])
+def test_separate_effects_are_rarely_taken_for_an_interaction(name):
+    assert calibration.alarm_rate(calibration.pair_alarm, calibration.PAIRS[name], 40, None) <= 0.125
+
+
 def test_copying_rows_within_a_group_adds_no_evidence():
     prediction, z, y, _ = calibration.independent_rows(np.random.default_rng(3), lambda z, y: 0.1 * z, rows=80)
     copies = np.repeat(np.arange(80), 10)
@@ -71,6 +93,7 @@ def test_degenerate_cases():
 
 def test_holm_on_a_worked_example():
     np.testing.assert_allclose(holm([0.04, np.nan, 0.01, 0.03, 0.9]), [0.09, np.nan, 0.04, 0.09, 0.9])
+    np.testing.assert_allclose(holm([0.03, 0.01, 0.02], [2, 1, 1]), [0.045, 0.04, 0.045])
 
 
 def test_effects_agree_with_least_squares():

@@ -8,7 +8,7 @@ from sklearn import metrics
 from cibp_jax.data.dataset import Variable
 from cibp_jax.evaluation.delong import delong_test
 from cibp_jax.evaluation.findings import Estimate
-from cibp_jax.evaluation.scores import Predictions, cell_accuracies, paired_difference, scores, scores_with_intervals
+from cibp_jax.evaluation.scores import Predictions, cell_scores, paired_difference, scores, scores_with_intervals
 from cibp_jax.evaluation.seeds import median_of, worst_of
 
 
@@ -76,17 +76,20 @@ def test_a_paired_difference_uses_the_same_draws_for_both():
     assert paired_difference(label, predictions, Predictions(label.values)).low > 0.1
 
 
-def test_cells_leave_out_the_tiny_and_the_unrecorded():
+def test_the_worst_cell_counts_however_small_and_says_how_small():
     label = Variable("y", np.array([0.0] * 10 + [1] * 8), ("a", "b"))
     strata = Variable("c", np.array([0] * 5 + [1] * 5 + [0] * 5 + [1, np.nan, np.nan]), ("p", "q"))
     called = np.array([0] * 5 + [0, 1, 1, 1, 1] + [1, 1, 1, 0, 0] + [0] * 3)
-    assert list(cell_accuracies(label, Predictions(called), strata)) == [1, 0.2, 0.6]
+    assert cell_scores(label, Predictions(called), strata) == pytest.approx((np.mean([1, 0.2, 0.6, 0]), 0, 1))
 
 
-def test_cells_never_hide_a_whole_class():
-    label = Variable("y", np.array([0.0] * 5 + [1] * 4), ("a", "b"))
-    strata = Variable("c", np.zeros(9), ("p",))
-    assert list(cell_accuracies(label, Predictions(np.zeros(9)), strata)) == [1, 0]
+@pytest.mark.parametrize("rows", [200, 5000])  # The larger is resampled in bundles.
+def test_the_interval_of_the_auc_agrees_with_resampling_by_scikit_learn(rows):
+    label, predictions = classified(0, rows=rows)
+    picks = np.random.default_rng(0).integers(rows, size=(100, rows))
+    spread = np.std([metrics.roc_auc_score(label.values[p], predictions.probabilities[p, 1]) for p in picks])
+    auc = scores_with_intervals(label, predictions)["auc"]
+    assert auc.high - auc.low == pytest.approx(2 * 1.96 * spread, rel=0.2)
 
 
 def test_delong_agrees_with_its_definition_and_with_obuchowski_on_copies():
