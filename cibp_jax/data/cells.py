@@ -114,7 +114,11 @@ def settle_types(table: pd.DataFrame, likely_mark: str | None = ".") -> pd.DataF
 def _are_numbered_codes(words: list[str], numbers: list[float]) -> bool:
     """Whether the column counts 1.1, 1.2, … 1.10, so that two of its codes are one number."""
     codes = {word: number for word, number in zip(words, numbers, strict=True) if not np.isnan(number)}
-    return len(set(codes.values())) < len(codes) and all(map(_NUMBERED_CODE.fullmatch, codes))
+    if len(set(codes.values())) == len(codes):
+        return False
+    if any(word.endswith(".1") and f"{word}0" in codes for word in codes):  # Then 2 and 2.0 may be among them.
+        return all(_NUMBERED_CODE.fullmatch(word) or word.removesuffix(".0").isdigit() for word in codes)
+    return all(map(_NUMBERED_CODE.fullmatch, codes))
 
 
 def _may_be_lists(words: list[str]) -> bool:

@@ -205,6 +205,15 @@ def test_codes_stay_apart_and_amounts_do_not(tmp_path):
     assert table.to_dict("list") == {"code": ["1.1", "1.10", "1.2"], "dose": [1.5, 1.5, 2], "y": [1, 1, 0]}
 
 
+def test_codes_may_include_whole_numbers(tmp_path):
+    assert read_text(tmp_path, "code\n" + "1\n1.1\n1.10\n2.0\n" * 2)["code"].nunique() == 4
+
+
+def test_one_column_from_r_and_a_comment_above_a_header_with_a_year(tmp_path):
+    assert read_text(tmp_path, '"score"\n"1" 0.5\n"2" 0.7\n')["score"].tolist() == [0.5, 0.7]
+    assert read_text(tmp_path, "# exported today\nid,2019\nA,2\nB,3\n").columns.tolist() == ["id", "2019"]
+
+
 def test_the_decimal_comma_is_proven_by_numbers_and_not_by_a_list(tmp_path):
     assert read_text(tmp_path, "a\tb\n1.200\t1,5\n1.350\t2,25\n990\t7,5\n")["a"].tolist() == [1200, 1350, 990]
     assert read_text(tmp_path, "a\tb\n1.201\t1,2\nNA\t1,3\n2.305\t2,3\n")["a"][0] == 1.201

@@ -51,9 +51,11 @@ def read_delimited(path: Path) -> Sheet:
             raise UserError(f"{path} is empty.")
         separator = _choose_separator(lines)
         head = list(_split(lines, separator))
-        if separator == " ":  # A comment stays in one piece, as it does with the other separators.
-            head = [[" ".join(row)] if row[:1] == ["#"] else row for row in head]
+        if separator == " ":  # The mark of a comment is no cell.
+            head = [[f"# {row[1]}", *row[2:]] if row[0:1] == ["#"] and row[1:] else row for row in head]
         header, start, notes = find_header(head, path)
+        if len(head[0]) == 1 and start == 1 and all(line.startswith('"') for line in lines):
+            header, notes = head[0], ()  # R's one name over row names and numbers is no title.
         if _has_row_names(header, head[start:], separator, lines[-1]):
             header = ["", *header]
             notes += (f"The header of {path.name} is one name short, so its first column is read as row names.",)
@@ -171,4 +173,5 @@ def _loses_text(column: pd.Series, has_commas: bool) -> bool:
         return True
     if not (values.round(3) == values).all():
         return False
-    return has_commas or bool((values % 1 > 0.099).all() and (values.round(1) == values).any())
+    dotted = values[values % 1 > 0] if 2 * column.nunique() <= len(values) else values
+    return has_commas or bool((dotted % 1 > 0.099).all() and (dotted.round(1) == dotted).any())

@@ -81,8 +81,10 @@ def _commented_names(above: Sequence[str], first: Sequence[str], below: Sequence
     if not is_comment(above) or not (recurs or any(map(_is_number, first))):
         return []
     cells = [above[0][1:], *above[1:]]
-    readings = (cells, re.split(r"[,;\s]+", " ".join(cells).strip()))
-    return next((names for names in readings if len(names) == len(first)), [])
+    if len(cells) != len(first) and all(parse_number(cell.strip()) is not None for cell in first):
+        # The header's delimiter is the user's own.
+        cells = re.split(r"[,;\s]+", " ".join(cells).strip())
+    return cells if len(cells) == len(first) else []
 
 
 def _are_measurements(row: Sequence[str]) -> bool:
