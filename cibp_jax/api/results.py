@@ -1,24 +1,19 @@
 """metrics.json and report.html, from a workdir's finished runs."""
 
-import dataclasses
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from cibp_jax.api import record
 from cibp_jax.api.model import Model, load
+from cibp_jax.api.saved import read_results, save_results
 from cibp_jax.config.data import DataOptions
-from cibp_jax.data.atomic import replacing
 from cibp_jax.data.dataset import Dataset, Fold
 from cibp_jax.data.load import fingerprint, load_dataset
-from cibp_jax.data.splits import make_folds, split_notes
+from cibp_jax.data.splits import make_folds
 from cibp_jax.engine.monitor import Monitor
-from cibp_jax.engine.workdir import write_json
-from cibp_jax.errors import UserError, as_line
-from cibp_jax.evaluation.analysis import Analysis
-
-_ANALYSES = ("performance", "latents")
+from cibp_jax.errors import UserError
+from cibp_jax.evaluation.metrics import MethodMetrics, Metrics, Results
+from cibp_jax.evaluation.runs.job import describe_data, evaluate
 
 
 def report(workdir: str | Path, network: Any = None) -> Path:
@@ -29,113 +24,63 @@ def report(workdir: str | Path, network: Any = None) -> Path:
     """
     model = load(workdir, network)
     with model.files.claim():
-        if _analysed(model):
-            _draw(model)
-        else:
+        results, damage = _saved(model)
+        if results:
+            _draw(model, results)
+            return model.files.report_file
+        try:
             _ = model.trained  # Says so at once if runs are unfinished.
-            write_results(model, *_training_data(model), Monitor(model.workdir, quiet=False), analyse=True)
+            dataset, folds = _training_data(model)
+        except UserError as error:
+            if damage:
+                raise UserError(f"{damage} To make it again, mend this first: {error}") from error
+            raise
+        write_results(model, dataset, folds, Monitor(model.workdir, quiet=False), analyse=True)
     return model.files.report_file
 
 
 def write_results(model: Model, dataset: Dataset, folds: list[Fold], monitor: Monitor, analyse: bool) -> None:
-    data = _describe_data(model, dataset, folds)
-    if _analysed(model) and all(model.metrics["data"][key] == data[key] for key in ("known", "known_fingerprint")):
+    """Writes whatever is missing, damaged or out of date."""
+    data, (saved, damage) = describe_data(_data_name(model), dataset, folds), _saved(model)
+    known = data.known, data.known_fingerprint
+    if saved and known == (saved.metrics.data.known, saved.metrics.data.known_fingerprint):
         if analyse and not model.files.report_file.exists():
-            _draw(model)
+            _draw(model, saved)
         return
     methods = {
-        name: {
-            "settings": model.config["methods"][name]["settings"],
-            "runs": [dataclasses.asdict(run) for run in trained.runs],
-            "chosen": [run.index for run in trained.chosen],
-            "best": trained.best.index,
-        }
-        for name, trained in model.trained.items()
+        name: MethodMetrics(
+            model.config["methods"][name]["settings"], each.runs, [run.index for run in each.chosen], each.best.index
+        )
+        for name, each in model.trained.items()
     }
-    metrics: dict[str, Any] = {"data": data, "methods": methods}
+    results = Results(Metrics(data, methods), {})
     if analyse:
-        monitor.say("Evaluating on held-out rows.")
-        metrics["comparison"] = _analyse(model, dataset, folds, methods)
-        model.files.report_file.unlink(missing_ok=True)  # So that a kill cannot leave it beside newer metrics.
-    write_json(model.files.metrics_file, metrics)
+        monitor.say(" ".join(filter(None, [damage, "Evaluating on held-out rows."])))
+        results = evaluate(results.metrics, model.trained, dataset, folds)
+    save_results(model.files, results)
     if analyse:
-        _draw(model)
+        _draw(model, results)
 
 
-def saved_arrays(model: Model) -> dict[str, dict[str, dict[str, np.ndarray]]]:
-    """For each method and analysis, the arrays that the report draws."""
-    arrays: dict[str, Any] = {}
-    for name, entry in model.metrics["methods"].items():
-        for analysis in filter(entry.__contains__, _ANALYSES):
-            with np.load(model.files.arrays_file(name, analysis)) as archive:
-                arrays.setdefault(name, {})[analysis] = dict(archive)
-    return arrays
-
-
-def summarise(model: Model) -> list[str]:
-    if _analysed(model):
-        from cibp_jax.reporting.training import summary_lines
-
-        return [*summary_lines(model.metrics), f"Report: {model.files.report_file}"]
-    return [f"Saved in {model.workdir}. When all runs have ended, `cibp report` evaluates them."]
-
-
-def _analysed(model: Model) -> bool:
+def _saved(model: Model) -> tuple[Results | None, str]:
+    """The saved results, or else what is wrong with them."""
     try:
-        metrics = model.metrics
-    except UserError:  # Missing or damaged, and made again either way.
-        return False
-    if "comparison" not in metrics:
-        return False
-    files = [
-        model.files.arrays_file(name, a) for name, entry in metrics["methods"].items() for a in _ANALYSES if a in entry
-    ]
-    return all(file.is_file() for file in files)
+        return read_results(model.files), ""
+    except UserError as damage:
+        return None, str(damage)
 
 
-def _analyse(model: Model, dataset: Dataset, folds: list[Fold], methods: dict[str, Any]) -> dict[str, Any]:
-    """Adds each analysis to `methods`, saves its arrays, and returns the comparison of the methods."""
-    from cibp_jax.evaluation.runs import latents, performance
-
-    performances: dict[str, Analysis] = {}
-    benches: dict[int, Any] = {}  # The independent classifiers, fitted once for all methods.
-    for name, trained in model.trained.items():
-        analyses = {"performance": performance.analyse(trained, dataset, folds)}
-        if trained.method.decode is not None:
-            analyses["latents"] = latents.analyse(trained, dataset, folds, benches)
-        for kind, analysis in analyses.items():
-            methods[name][kind] = analysis.metrics
-            with replacing(model.files.arrays_file(name, kind)) as draft, open(draft, "wb") as file:
-                np.savez(file, allow_pickle=False, **analysis.arrays)
-        performances[name] = analyses["performance"]
-    return performance.compare(performances, dataset, folds)
-
-
-def _draw(model: Model) -> None:
+def _draw(model: Model, results: Results) -> None:
     from cibp_jax.reporting.training import write_training_report
 
-    write_training_report(model.files.report_file, model.metrics, saved_arrays(model))
+    write_training_report(model.files.report_file, results)
 
 
-def _describe_data(model: Model, dataset: Dataset, folds: list[Fold]) -> dict[str, Any]:
+def _data_name(model: Model) -> str:
     source = model.config["data"]
-    known_only = dataclasses.replace(dataset, inputs=dataset.inputs[:1], confounders=dataset.known)
-    return {
-        "name": source.get("dataset")
-        or ("your table" if source["table"] == record.IN_MEMORY else Path(source["table"]).name),
-        "rows": len(dataset),
-        "label": dataset.label.name,
-        "classes": dataset.label.levels,
-        "confounders": [variable.name for variable in dataset.confounders],
-        "known": [variable.name for variable in dataset.known],
-        "known_fingerprint": fingerprint(known_only)["confounders"],
-        "spec": dataclasses.asdict(dataset.spec),
-        "notes": [as_line(note) for note in (*dataset.notes, *split_notes(dataset, folds))],
-        "folds": [
-            {"train": len(fold.train), "val": len(fold.val)} | {name: len(rows) for name, rows in fold.tests.items()}
-            for fold in folds
-        ],
-    }
+    return source.get("dataset") or (
+        "your table" if source["table"] == record.IN_MEMORY else Path(source["table"]).name
+    )
 
 
 def _training_data(model: Model) -> tuple[Dataset, list[Fold]]:
@@ -145,3 +90,9 @@ def _training_data(model: Model) -> tuple[Dataset, list[Fold]]:
     dataset = load_dataset(options, model.workdir / "cache")
     record.refuse_changes(model.config, {**model.config, "fingerprint": fingerprint(dataset)}, model.workdir)
     return dataset, make_folds(dataset, options.folds, options.data_seed)
+
+
+def summarise(model: Model) -> list[str]:
+    from cibp_jax.api import saved
+
+    return saved.summarise(model.files)

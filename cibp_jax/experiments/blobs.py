@@ -1,11 +1,10 @@
 """Supplementary Figure 1 of the CF-Net paper: its synthetic study, with a fresh and a reversed test set besides."""
 
-from typing import Any
-
 import numpy as np
 
 from cibp_jax.config.reproduce import ReproduceOptions
 from cibp_jax.data.builtin.blobs import BEST_ACCURACY_WITHOUT_CONFOUNDER, diagonal_mask
+from cibp_jax.evaluation.records import Record
 from cibp_jax.evaluation.seeds import median_of
 from cibp_jax.experiments.catalog import Reproduction
 from cibp_jax.experiments.common.figures import curves, dots
@@ -32,6 +31,24 @@ _PAPER = Table(
 )
 
 
+class Stage(Record):
+    """The median seed on its training images, after some number of steps."""
+
+    accuracy: float
+    dcor2: dict[str, float]  # In each group.
+    mutual_information: dict[str, float]
+
+
+class Outcome(Record):
+    """One method. The lists have an entry for each seed."""
+
+    like: list[float]  # Accuracy on fresh images.
+    reversed: list[float]
+    dcor2: list[float]  # In the group where it is larger.
+    saliency_on_diagonal: float  # The best run's share.
+    training: dict[int, Stage]  # By step.
+
+
 def run(options: ReproduceOptions) -> Reproduction:
     total = options.steps or (20 if options.quick else 15_000)
     recipe = options.recipe or "paper"
@@ -40,8 +57,8 @@ def run(options: ReproduceOptions) -> Reproduction:
     stops = sorted({max(1, total // share) for share in ((2, 1) if options.quick else (60, 15, 5, 1))})
     stages = {steps: _train(options, recipe, steps, last=steps == total, every=stops[0]) for steps in stops}
     arms = stages[total]
-    ours: dict[str, Any] = {
-        title: _held_out(arm) | {"training": {steps: _on_training_rows(stages[steps][title]) for steps in stops}}
+    ours = {
+        title: _outcome(arm, {steps: _on_training_rows(stages[steps][title]) for steps in stops})
         for title, arm in arms.items()
     }
     return publish(
@@ -63,9 +80,9 @@ def run(options: ReproduceOptions) -> Reproduction:
         ],
         ours=ours,
         summary=[
-            f"{title}: accuracy {number(np.median(found['like']))} on like data and "
-            f"{number(np.median(found['reversed']))} reversed (worst seed {number(min(found['reversed']))}); "
-            f"dcor² {number(np.median(found['dcor2']))}"
+            f"{title}: accuracy {number(np.median(found.like))} on like data and "
+            f"{number(np.median(found.reversed))} reversed (worst seed {number(min(found.reversed))}); "
+            f"dcor² {number(np.median(found.dcor2))}"
             for title, found in ours.items()
         ],
         paper=[_PAPER],
@@ -90,43 +107,49 @@ def _train(options: ReproduceOptions, recipe: str, steps: int, last: bool, every
     return arms | {_NO_COHORT: Job(options, f"none_{steps}", method="cfnet", cohort="none", **shared).method("cfnet")}
 
 
-def _held_out(arm: Arm) -> dict[str, Any]:
-    by_group = arm.by_seed("confounders", "c", "dcor2_by_label")
-    return {
-        "like": arm.by_seed("scores", "accuracy"),
-        "reversed": arm.by_seed("scores", "accuracy", test="test_reversed"),
-        "dcor2": [max(groups.values()) for groups in by_group],
-        "saliency_on_diagonal": arm.arrays["performance"]["saliency"][diagonal_mask()].sum(),
-    }
+def _outcome(arm: Arm, training: dict[int, Stage]) -> Outcome:
+    return Outcome(
+        like=arm.by_seed("accuracy"),
+        reversed=arm.by_seed("accuracy", "test_reversed"),
+        dcor2=[max(seed.confounders["c"].dcor2_by_label.values()) for seed in arm.test().seeds],
+        saliency_on_diagonal=float(arm.arrays()["saliency"][diagonal_mask()].sum()),
+        training=training,
+    )
 
 
-def _on_training_rows(arm: Arm) -> dict[str, Any]:
+def _on_training_rows(arm: Arm) -> Stage:
     dataset, rows = arm.job.dataset, arm.job.folds[0].train
     outputs = [arm.apply(run, rows) for run in arm.trained.chosen]
     return median_of(
         [
-            {"accuracy": np.mean(one["prediction"] == dataset.label.values[rows])}
-            | dependence(one["features"], dataset, rows)
+            Stage(np.mean(one["prediction"] == dataset.label.values[rows]), *dependence(one["features"], dataset, rows))
             for one in outputs
         ]
     )
 
 
-def _held_out_blocks(ours: dict[str, Any]) -> list[Block]:
+def _held_out_blocks(ours: dict[str, Outcome]) -> list[Block]:
     header = ["Method", "Like data", "Reversed", "Reversed, worst", "dcor²", "dcor², worst", "Saliency on the diagonal"]
     rows = [
-        [title, np.median(like), np.median(flipped), min(flipped), np.median(dcor2), max(dcor2), saliency]
+        [
+            title,
+            np.median(found.like),
+            np.median(found.reversed),
+            min(found.reversed),
+            np.median(found.dcor2),
+            max(found.dcor2),
+            found.saliency_on_diagonal,
+        ]
         for title, found in ours.items()
-        for like, flipped, dcor2, saliency, _ in [found.values()]
     ]
     caption = (
         "Accuracy and unbiased dcor² (in the group where it is larger): the median and worst of "
-        f"{len(ours[_PLAIN]['like'])} seed(s). Saliency is the share of the run that is best on validation rows."
+        f"{len(ours[_PLAIN].like)} seed(s). Saliency is the share of the run that is best on validation rows."
     )
     by_seed = [
         dots(
             f"Accuracy of each seed on {name} images. The dotted line is the best possible without c.",
-            {title: found[name] for title, found in ours.items()},
+            {title: getattr(found, name) for title, found in ours.items()},
             "Accuracy",
             [BEST_ACCURACY_WITHOUT_CONFOUNDER],
         )
@@ -153,12 +176,12 @@ def _data_panels(job: Job) -> list[Block]:
     return blocks
 
 
-def _training_panels(ours: dict[str, Any]) -> list[Block]:
+def _training_panels(ours: dict[str, Outcome]) -> list[Block]:
     def panel(caption: str, titles: list[str], key: str, ylabel: str, levels: tuple[float, ...] = ()) -> Figure:
         lines = {
             title: [
-                [steps, *(found[key].values() if key in _MEASURES else [found[key]])]
-                for steps, found in ours[title]["training"].items()
+                [steps, *(getattr(found, key).values() if key in _MEASURES else [found.accuracy])]
+                for steps, found in ours[title].training.items()
             ]
             for title in titles
         }
@@ -177,7 +200,7 @@ def _training_panels(ours: dict[str, Any]) -> list[Block]:
 def _inside_panels(arms: dict[str, Arm]) -> list[Block]:
     layouts, maps = [], []
     for title in (_PLAIN, _CFNET):
-        arrays, spec = arms[title].arrays["performance"], arms[title].job.metrics["data"]["spec"]
+        arrays, spec = arms[title].arrays(), arms[title].job.metrics.data.spec
         layout = tsne_figure(arrays["tsne"], arrays["tsne/0"], "c", None)
         saliency = saliency_figure(arrays, spec)
         layouts.append(Figure(f"(i) {title}. {layout.caption}", layout.figure))

@@ -1,7 +1,5 @@
 """Supplementary Figures 10 to 13 of the CF-Net paper: bone age from hand X-rays, with sex as the confounder."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 from scipy import stats
@@ -11,6 +9,7 @@ from cibp_jax.data.builtin.bone_age import SIMULATED_NOTE, TABLES
 from cibp_jax.data.builtin.bone_age_simulation import simulate_bone_age
 from cibp_jax.errors import UserError
 from cibp_jax.evaluation.latents.probes import probe
+from cibp_jax.evaluation.records import Record
 from cibp_jax.evaluation.strata import rows_by_level, sample_rows
 from cibp_jax.experiments.catalog import Reproduction
 from cibp_jax.experiments.common.figures import curves, dots
@@ -35,6 +34,17 @@ _PAPER = Table(
         ["13", "The confounding is strongest between 100 and 150 months."],
     ],
 )
+
+
+class Outcome(Record):
+    """One method on the test children. Errors are in months."""
+
+    mae: float  # Of the seeds' mean prediction.
+    mae_by_seed: list[float]
+    p_against_cfnet: float | None
+    gap: float  # The mean size of the gaps below, weighted by children.
+    gap_by_span: list[tuple[float, float]]  # The middle of a span of ages, and the boys' error less the girls'.
+    sex_accuracy: list[float | None]  # Of a probe of each seed's features.
 
 
 def run(options: ReproduceOptions) -> Reproduction:
@@ -74,8 +84,8 @@ def run(options: ReproduceOptions) -> Reproduction:
         ],
         ours=ours,
         summary=[
-            f"{title}: MAE {number(found['mae'])} months; gap between the sexes at one age {number(found['gap'])}; "
-            f"sex read from the features at {number(np.median(found['sex_accuracy']))}"
+            f"{title}: MAE {number(found.mae)} months; gap between the sexes at one age {number(found.gap)}; "
+            f"sex read from the features at {number(np.median(found.sex_accuracy))}"
             for title, found in ours.items()
         ],
         paper=[_PAPER],
@@ -97,7 +107,7 @@ def _data_dir(options: ReproduceOptions) -> str:
 
 
 def _test_children(arm: Arm) -> pd.DataFrame:
-    arrays = arm.arrays["performance"]
+    arrays = arm.arrays()
     children = arm.job.dataset.table.iloc[arrays["test/rows"]].assign(predicted=arrays["test/prediction"])
     return children.assign(error=children["predicted"] - children["boneage"])
 
@@ -111,17 +121,17 @@ def gaps_by_span(children: pd.DataFrame) -> pd.DataFrame:
     return spans[(counts >= _FEWEST_IN_SPAN).all(axis=1)]
 
 
-def _figures(arm: Arm, children: pd.DataFrame, reference: pd.DataFrame) -> dict[str, Any]:
+def _figures(arm: Arm, children: pd.DataFrame, reference: pd.DataFrame) -> Outcome:
     spans, sizes = gaps_by_span(children), children["error"].abs()
     test = None if children is reference else stats.ttest_rel(sizes, reference["error"].abs()).pvalue
-    return {
-        "mae": sizes.mean(),
-        "mae_by_seed": arm.by_seed("scores", "mae"),
-        "p_against_cfnet": test,
-        "gap": np.average(spans["gap"].abs(), weights=spans["children"]) if len(spans) else np.nan,
-        "gap_by_span": list(spans["gap"].items()),
-        "sex_accuracy": _sex_accuracies(arm),
-    }
+    return Outcome(
+        mae=sizes.mean(),
+        mae_by_seed=arm.by_seed("mae"),
+        p_against_cfnet=test,
+        gap=np.average(spans["gap"].abs(), weights=spans["children"]) if len(spans) else np.nan,
+        gap_by_span=list(spans["gap"].items()),
+        sex_accuracy=_sex_accuracies(arm),
+    )
 
 
 def _sex_accuracies(arm: Arm) -> list[float | None]:
@@ -133,7 +143,7 @@ def _sex_accuracies(arm: Arm) -> list[float | None]:
     ]
 
 
-def _sex_blocks(job: Job, ours: dict[str, Any]) -> list[Block]:
+def _sex_blocks(job: Job, ours: dict[str, Outcome]) -> list[Block]:
     rows = job.folds[0].train
     ages, sexes = job.dataset.label.values[rows], dict(rows_by_level(job.dataset.confounders[0].take(rows)))
     figure, (axes,) = new_figure()
@@ -147,14 +157,14 @@ def _sex_blocks(job: Job, ours: dict[str, Any]) -> list[Block]:
         "After Figure 11. Sex read from each seed's features, on test children. Age alone tells something of sex, so "
         "features that are free of sex at a given age still score above chance."
     )
-    accuracies = {title: found["sex_accuracy"] for title, found in ours.items()}
+    accuracies = {title: found.sex_accuracy for title, found in ours.items()}
     return [Figure("After Figure 10. The ages of each sex.", figure), dots(caption, accuracies, "Accuracy", [0.5])]
 
 
-def _error_blocks(ours: dict[str, Any]) -> list[Block]:
-    gaps = {title: np.reshape(found["gap_by_span"], (-1, 2)) for title, found in ours.items()}
+def _error_blocks(ours: dict[str, Outcome]) -> list[Block]:
+    gaps = {title: np.reshape(found.gap_by_span, (-1, 2)) for title, found in ours.items()}
     caption = f"After Figure 12a. The boys' mean error minus the girls', in spans of {_SPAN_MONTHS} months."
-    errors = {title: found["mae_by_seed"] for title, found in ours.items()}
+    errors = {title: found.mae_by_seed for title, found in ours.items()}
     return [
         curves(caption, gaps, [0], xlabel="Bone age (months)", ylabel="Boys minus girls (months)"),
         dots("After Figure 12b. Each seed's error on test children.", errors, "Mean absolute error (months)"),
@@ -162,7 +172,7 @@ def _error_blocks(ours: dict[str, Any]) -> list[Block]:
             "The gap is the mean size of Figure 12a's differences, weighted by children. p is an uncorrected paired "
             "t-test of the children's absolute errors against CF-Net's.",
             ["Method", "MAE", "Gap", "p"],
-            [[title, found["mae"], found["gap"], found["p_against_cfnet"]] for title, found in ours.items()],
+            [[title, found.mae, found.gap, found.p_against_cfnet] for title, found in ours.items()],
         ),
     ]
 
@@ -170,9 +180,10 @@ def _error_blocks(ours: dict[str, Any]) -> list[Block]:
 def _scatter(title: str, children: pd.DataFrame) -> Figure:
     figure, (axes,) = new_figure(size=(3.6, 3.6))
     sexes = dict(list(children.groupby("sex")))
-    style: dict[str, Any] = {"markersize": 3, "markeredgewidth": 0, "alpha": 0.6, "rasterized": True}
     handles = [
-        axes.plot(own["boneage"], own["predicted"], marker(index), color=colour(index), **style)[0]
+        axes.scatter(
+            own["boneage"], own["predicted"], 9, colour(index), marker=marker(index), lw=0, alpha=0.6, rasterized=True
+        )
         for index, own in enumerate(sexes.values())
     ]
     axes.axline((100, 100), slope=1, color="0.3", linewidth=0.8)

@@ -1,5 +1,6 @@
 """The ECG study of the cIBP-VAE paper (Tables 1 to 3, Figures 3 to 6), on PTB-XL or on the user's own beats."""
 
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,9 @@ from cibp_jax.data.ecg import BEAT_SECONDS
 from cibp_jax.data.load import load_dataset
 from cibp_jax.data.splits import make_folds
 from cibp_jax.errors import UserError
+from cibp_jax.evaluation.latents.findings import Latents
+from cibp_jax.evaluation.latents.study import CODES
+from cibp_jax.evaluation.records import Record
 from cibp_jax.evaluation.strata import sample_rows
 from cibp_jax.experiments.catalog import Reproduction
 from cibp_jax.experiments.common.ecg_figures import ecg_sections
@@ -59,35 +63,60 @@ _PAPER = [
 ]
 
 
+class Readable(Record):
+    """The accuracy with which a linear SVM reads each of these."""
+
+    label: float | None
+    patient: float | None
+
+
+class Codes(Record):
+    """What cIBP-VAE's codes hold: medians over the seeds."""
+
+    task_code: Readable
+    confounder_code: Readable
+    chance: Readable
+    features_in_use: int | float
+
+
+class Outcome(Record):
+    """A condition is "with" or "without" artefacts. The lists have an entry for each seed."""
+
+    accuracy: dict[str, dict[str, list[float]]]  # By condition and model.
+    accuracy_p: dict[str, dict[str, float]]  # The same, against cIBP-VAE.
+    codes: dict[str, Codes]  # By condition.
+    reconstruction: dict[str, dict[str, list[float]]]  # Errors, by model and part of the signal.
+    reconstruction_p: dict[str, float]  # c-VAE against cIBP-VAE, by part.
+    gate_accuracy: list[float | None]  # Of the best gate for the stimulus.
+    active_features: dict[str, float]  # In beats with and without it.
+
+
 def run(options: ReproduceOptions) -> Reproduction:
     seeds = options.seeds or (2 if options.quick else 4)
     sources = _ptbxl(options) if options.table is None else _own_beats(options)
     arms = {condition: _train(options, condition, source, seeds) for condition, source in sources.items()}
     paced = arms[_PACED]
-    ours: dict[str, Any] = {
-        "accuracy": {
-            condition: {title: arm.by_seed("scores", "accuracy") for title, arm in own.items()}
-            for condition, own in arms.items()
+    accuracy = {name: {title: arm.by_seed("accuracy") for title, arm in own.items()} for name, own in arms.items()}
+    errors = {title: _reconstruction_errors(paced[title]) for title in (_GAUSSIAN, _IBP)}
+    gates = [run.gates.get("artefact") for run in paced[_IBP].latents.runs]
+    ours = Outcome(
+        accuracy=accuracy,
+        accuracy_p={condition: against(_IBP, samples) for condition, samples in accuracy.items()},
+        codes={condition: _codes(own[_IBP].latents) for condition, own in arms.items()},
+        reconstruction=errors,
+        reconstruction_p={
+            part: against(_IBP, {title: own[part] for title, own in errors.items()})[_GAUSSIAN] for part in _ERRORS
         },
-        "codes": {condition: _codes(own[_IBP]) for condition, own in arms.items()},
-        "reconstruction": {title: _reconstruction_errors(paced[title]) for title in (_GAUSSIAN, _IBP)},
-        "gate_accuracy": [
-            run["gates"].get("artefact", {}).get("balanced_accuracy") for run in paced[_IBP].metrics["latents"]["runs"]
-        ],
-        "active_features": paced[_IBP].latent("active_by_level", "artefact"),
-    }
-    ours["accuracy_p"] = {condition: against(_IBP, samples) for condition, samples in ours["accuracy"].items()}
-    ours["reconstruction_p"] = {
-        part: against(_IBP, {title: errors[part] for title, errors in ours["reconstruction"].items()})[_GAUSSIAN]
-        for part in _ERRORS
-    }
-    data = paced[_IBP].job.metrics["data"]
+        gate_accuracy=[gate.balanced_accuracy if gate else None for gate in gates],
+        active_features=paced[_IBP].latents.median.active_by_level["artefact"],
+    )
+    data = paced[_IBP].job.metrics.data
     return publish(
         "ecg",
         options,
         title="cIBP-VAE on ECG beats",
         about=[
-            f"The protocol of Gyawali et al. on {data['rows']:,} beats of {data['name']}, predicting {data['label']}, "
+            f"The protocol of Gyawali et al. on {data.rows:,} beats of {data.name}, predicting {data.label}, "
             f"in the {options.recipe or 'default'} recipe. The CNN is that of the paper's Table 4.",
             "No patient is in two parts of the split."
             if options.table is None or options.group
@@ -106,20 +135,20 @@ def run(options: ReproduceOptions) -> Reproduction:
             *(
                 f"Mean accuracy {condition} artefacts: "
                 + ", ".join(f"{title} {number(np.mean(sample))}" for title, sample in samples.items())
-                for condition, samples in ours["accuracy"].items()
+                for condition, samples in ours.accuracy.items()
             ),
-            f"Best gate for the stimulus, balanced accuracy by seed: {', '.join(map(number, ours['gate_accuracy']))}",
+            f"Best gate for the stimulus, balanced accuracy by seed: {', '.join(map(number, ours.gate_accuracy))}",
         ],
         paper=_PAPER,
         stand_in=_STAND_IN,
     )
 
 
-def _ptbxl(options: ReproduceOptions) -> dict[str, dict[str, Any]]:
+def _ptbxl(options: ReproduceOptions) -> dict[str, dict[str, object]]:
     for flag in ("inputs", "group", "split", "leads", "sampling_rate"):
         if getattr(options, flag) is not None:
             raise UserError(f"--{flag} is for your own beats, and needs --table.")
-    source = {"dataset": "ptbxl", "data_dir": options.data_dir, "label": options.label}
+    source: dict[str, object] = {"dataset": "ptbxl", "data_dir": options.data_dir, "label": options.label}
     size = ["records=100"] * options.quick
     return {
         _CLEAN: source | {"data_option": size, "known": "sex"},
@@ -127,7 +156,7 @@ def _ptbxl(options: ReproduceOptions) -> dict[str, dict[str, Any]]:
     }
 
 
-def _own_beats(options: ReproduceOptions) -> dict[str, dict[str, Any]]:
+def _own_beats(options: ReproduceOptions) -> dict[str, dict[str, object]]:
     """The user's beats as they are and with the stimulus, under one split."""
     dataset = load_dataset(DataOptions.pick(vars(options)), workdir_of(options) / "cache")
     spec, label = dataset.spec, dataset.label
@@ -159,9 +188,9 @@ def _own_beats(options: ReproduceOptions) -> dict[str, dict[str, Any]]:
     return {_CLEAN: source | {"inputs": beats}, _PACED: source | {"inputs": paced, "known": "artefact"}}
 
 
-def _train(options: ReproduceOptions, condition: str, source: dict[str, Any], seeds: int) -> dict[str, Arm]:
+def _train(options: ReproduceOptions, condition: str, source: dict[str, object], seeds: int) -> dict[str, Arm]:
     shared = {**source, "recipe": options.recipe, "seeds": seeds, "steps": options.steps}
-    small: dict[str, dict[str, Any]] = {"cnn": {}, "vae": {}}
+    small: dict[str, dict[str, object]] = {"cnn": {}, "vae": {}}
     if options.quick:
         shared |= {"steps": options.steps or 10, "batch_size": 16, "validate_every": 5}
         small = {"cnn": {"channels": (2, 2, 2), "widths": (8,)}, "vae": {"widths": (16,), "units": 12}}
@@ -173,14 +202,10 @@ def _train(options: ReproduceOptions, condition: str, source: dict[str, Any], se
     return arms | {"CNN": cnn.method("plain"), _GAUSSIAN: vaes.method("cvae"), _IBP: vaes.method("cibp_vae")}
 
 
-def _codes(arm: Arm) -> dict[str, Any]:
-    label = arm.job.metrics["data"]["label"]
-    codes = {
-        code: {"label": arm.latent("probes", code, label), "patient": arm.latent("group_probes", code)}
-        for code in ("task_code", "confounder_code")
-    }
-    chance = {"label": arm.latent("chance", label), "patient": arm.latent("group_chance")}
-    return codes | {"chance": chance, "features_in_use": arm.latent("features", "in_use")}
+def _codes(latents: Latents) -> Codes:
+    median = latents.median
+    task, confounder = (Readable(median.probes[code][latents.label], median.group_probes.get(code)) for code in CODES)
+    return Codes(task, confounder, Readable(median.chance[latents.label], median.group_chance), median.features.in_use)
 
 
 def reconstruction_errors(beats: np.ndarray, decoded: np.ndarray, paced: np.ndarray) -> dict[str, float]:
@@ -201,19 +226,19 @@ def _reconstruction_errors(arm: Arm) -> dict[str, list[float]]:
     return {name: [one[name] for one in runs] for name in _ERRORS}
 
 
-def _table_1(ours: dict[str, Any]) -> Table:
+def _table_1(ours: Outcome) -> Table:
     def cells(condition: str, title: str) -> list[Any]:
-        sample = ours["accuracy"][condition].get(title)
-        return [np.mean(sample), spread(sample), ours["accuracy_p"][condition].get(title)] if sample else [None] * 3
+        sample = ours.accuracy[condition].get(title)
+        return [np.mean(sample), spread(sample), ours.accuracy_p[condition].get(title)] if sample else [None] * 3
 
     return Table(
         "After Table 1. Test accuracy: its mean and SD over seeds, and p against cIBP-VAE (Holm-corrected).",
         ["Model", "Without artefacts", "SD", "p", "With artefacts", "SD", "p"],
-        [[title, *cells(_CLEAN, title), *cells(_PACED, title)] for title in ours["accuracy"][_CLEAN]],
+        [[title, *cells(_CLEAN, title), *cells(_PACED, title)] for title in ours.accuracy[_CLEAN]],
     )
 
 
-def _table_2(ours: dict[str, Any]) -> Table:
+def _table_2(ours: Outcome) -> Table:
     columns = [(target, condition) for target in ("label", "patient") for condition in (_CLEAN, _PACED)]
     names = {"task_code": "Task code", "confounder_code": "Confounder code", "chance": "Chance"}
     return Table(
@@ -221,22 +246,22 @@ def _table_2(ours: dict[str, Any]) -> Table:
         "read among the training patients with the most beats, from beats that the SVM was not fitted to.",
         ["Code", *(f"{target.capitalize()}, {condition}" for target, condition in columns)],
         [
-            [name, *(ours["codes"][condition][key][target] for target, condition in columns)]
+            [name, *(attrgetter(f"{key}.{target}")(ours.codes[condition]) for target, condition in columns)]
             for key, name in names.items()
         ],
     )
 
 
-def _table_3(ours: dict[str, Any]) -> Table:
-    rows = [[title, *map(np.mean, errors.values())] for title, errors in ours["reconstruction"].items()]
+def _table_3(ours: Outcome) -> Table:
+    rows = [[title, *map(np.mean, errors.values())] for title, errors in ours.reconstruction.items()]
     return Table(
         "After Table 3. Squared reconstruction error of a test beat (mV², summed over its samples), mean of the seeds.",
         ["Model", *_ERRORS],
-        [*rows, ["p", *ours["reconstruction_p"].values()]],
+        [*rows, ["p", *ours.reconstruction_p.values()]],
     )
 
 
-def _growth_table(ours: dict[str, Any]) -> Table:
-    rows = [[f"In use, trained {name} artefacts", found["features_in_use"]] for name, found in ours["codes"].items()]
-    rows += [[f"Active in a beat, stimulus: {level}", count] for level, count in ours["active_features"].items()]
+def _growth_table(ours: Outcome) -> Table:
+    rows = [[f"In use, trained {name} artefacts", found.features_in_use] for name, found in ours.codes.items()]
+    rows += [[f"Active in a beat, stimulus: {level}", count] for level, count in ours.active_features.items()]
     return Table("The features of cIBP-VAE, median of the seeds.", ["Features", "Count"], rows)

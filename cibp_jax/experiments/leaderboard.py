@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 
@@ -13,7 +12,7 @@ from cibp_jax.experiments.catalog import Reproduction
 from cibp_jax.experiments.common.figures import dots
 from cibp_jax.experiments.common.job import Job
 from cibp_jax.experiments.common.publish import publish
-from cibp_jax.experiments.common.standings import Entry, standings
+from cibp_jax.experiments.common.standings import Entry, Standing, standings
 from cibp_jax.reporting.page import Figure, Section, Table, new_figure
 from cibp_jax.reporting.plots import draw_estimates, name_ticks
 from cibp_jax.reporting.wording import number, setting_text, with_interval
@@ -91,13 +90,13 @@ def run(options: ReproduceOptions) -> Reproduction:
     )
 
 
-def _leaders(found: Mapping[str, Any]) -> str:
+def _leaders(found: Mapping[str, Standing]) -> str:
     """The reference, the best of the others, and `deconfound`."""
     reference, *others = found
-    best = max(others, key=lambda method: found[method]["mean_cell"]["value"], default=reference)
+    best = max(others, key=lambda method: found[method].mean_cell.value, default=reference)
     return "Mean / worst cell: " + "; ".join(
         f"{method}{' (best)' * (method == best and len(others) > 1)} "
-        f"{number(found[method]['mean_cell']['value'])} / {number(found[method]['worst_cell'])}"
+        f"{number(found[method].mean_cell.value)} / {number(found[method].worst_cell)}"
         for method in found
         if method in (reference, best, "deconfound")
     )
@@ -131,43 +130,41 @@ def _entries(options: ReproduceOptions, name: str, benchmark: Benchmark, methods
     arms |= {method: (method, benchmark.data_option) for method in methods}
     entries = {}
     for title, (method, data) in arms.items():
-        sweep = _SWEEPS.get(method)
-        folder = f"{name}/{title}_swept" if sweep else f"{name}/{title}"
-        job = Job(options, folder, method=method, data_option=data, sweep=sweep, **shared)
+        job = Job(options, f"{name}/{title}", method=method, data_option=data, sweep=_SWEEPS.get(method), **shared)
         entries[title] = Entry.of(job.method(method))
     return entries
 
 
-def _tables(found: Mapping[str, Any]) -> list[Table]:
+def _tables(found: Mapping[str, Standing]) -> list[Table]:
     header = ["Method", "Balanced accuracy", "Mean cell", f"Against {next(iter(found))}", "Worst cell"]
     rows = [
         [
             method,
-            *(with_interval(row[key]) for key in ("balanced_accuracy", "mean_cell", "against_reference")),
-            *(row[key] for key in ("worst_cell", "dcor2_features", "dcor2_scores")),
-            "; ".join(dict.fromkeys(map(setting_text, row["settings"]))),
+            *map(with_interval, (row.balanced_accuracy, row.mean_cell, row.against_reference)),
+            *(row.worst_cell, row.dcor2_features, row.dcor2_scores),
+            "; ".join(dict.fromkeys(map(setting_text, row.settings))),
         ]
         for method, row in found.items()
     ]
     tables = [Table("Test rows.", [*header, "dcor², features", "dcor², scores", "Chosen"], rows)]
-    if shifted := {method: row["reversed"] for method, row in found.items() if "reversed" in row}:
+    if shifted := {method: row.reversed for method, row in found.items() if row.reversed}:
         header = ["Method", "Like data", "Reversed", "Gap, median", "Gap, worst"]
         rows = [
-            [method, np.median(each["like"]), np.median(each["accuracy"]), np.median(each["gap"]), max(each["gap"])]
+            [method, np.median(each.like), np.median(each.accuracy), np.median(each.gap), max(each.gap)]
             for method, each in shifted.items()
         ]
         tables.append(
-            Table("Accuracy of the median seed, and how far it moves when the tie is reversed.", header, rows)
+            Table("Accuracy of the median seed, and its change when the confounding is reversed.", header, rows)
         )
     return tables
 
 
-def _figures(found: Mapping[str, Any]) -> list[Figure]:
+def _figures(found: Mapping[str, Standing]) -> list[Figure]:
     figure, (axes,) = new_figure()
-    draw_estimates(axes, np.arange(len(found)), [row["mean_cell"] for row in found.values()])
+    draw_estimates(axes, np.arange(len(found)), [row.mean_cell for row in found.values()])
     name_ticks(axes, list(found))
     axes.set(xlabel="Method", ylabel="Mean cell accuracy")
-    worst = {method: row["worst_cell_by_seed"] for method, row in found.items()}
+    worst = {method: row.worst_cell_by_seed for method, row in found.items()}
     return [
         Figure("The mean cell, with 95% intervals.", figure),
         dots("The worst cell of every seed, with a bar at the median.", worst, "Worst cell accuracy"),

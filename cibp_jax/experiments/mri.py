@@ -1,13 +1,16 @@
 """The protocol of Supplementary Tables 1 and 2 and Figures 2 to 9 of the CF-Net paper, on IXI volumes."""
 
-from typing import Any
-
+import msgspec
 import numpy as np
 
 from cibp_jax.config.reproduce import ReproduceOptions
+from cibp_jax.data.dataset import InputSpec
 from cibp_jax.errors import import_extra
+from cibp_jax.evaluation.findings import Scores
 from cibp_jax.evaluation.matching import matched_rows
+from cibp_jax.evaluation.metrics import Pair, SweptSetting
 from cibp_jax.evaluation.probes import confounder_probe
+from cibp_jax.evaluation.records import Record
 from cibp_jax.evaluation.views import saliency_map, weighted_by_variation
 from cibp_jax.experiments.catalog import Reproduction
 from cibp_jax.experiments.common.figures import curves, dots
@@ -18,7 +21,7 @@ from cibp_jax.experiments.common.significance import against
 from cibp_jax.reporting.examples import draw_examples
 from cibp_jax.reporting.model_figures import sweep_figures
 from cibp_jax.reporting.page import Block, Figure, Section, Table
-from cibp_jax.reporting.wording import SCORE_NAMES, dig, number, with_interval
+from cibp_jax.reporting.wording import SCORE_NAMES, number, with_interval
 
 _PLAIN, _CFNET = "ConvNet", "CF-Net"
 _METHODS = {_PLAIN: "plain", "Zafar": "zafar", "Sadeghi": "sadeghi", _CFNET: "cfnet"}
@@ -53,6 +56,31 @@ _PAPER = [
 ]
 
 
+class Subset(Record):
+    rows: int
+    scores: Scores | None
+
+    def text(self, score: str) -> str:
+        return with_interval((self.scores or {}).get(score))
+
+
+class Maps(Record):
+    """The voxel-wise comparison of matched men and women."""
+
+    subjects: int
+    permutations: int
+    significant_voxels: int
+    correlation_with_t: dict[str, float]  # Of each method's saliency.
+
+
+class Outcome(Record):
+    scores: dict[str, dict[str, Subset]]  # By method and subset.
+    delong: tuple[Pair, ...]
+    features: dict[str, dict[str, list[float]]]  # By method and measure, for each run.
+    sweep: list[SweptSetting] = msgspec.field(name="lambda")
+    maps: Maps
+
+
 def run(options: ReproduceOptions) -> Reproduction:
     import_extra("nilearn", "neuro")  # Needed last, so asked for first.
     folds, permutations = (2, 100) if options.quick else (5, 5000)
@@ -74,13 +102,15 @@ def run(options: ReproduceOptions) -> Reproduction:
     arms = {title: job.method(name) for title, name in _METHODS.items()}
     size = job.dataset.confounders[0].name
 
-    ours: dict[str, Any] = {
-        "scores": {title: _subsets(arm, size) for title, arm in arms.items()},
-        "delong": job.metrics["comparison"]["pairs"],
-        "features": {title: _features(arm) for title, arm in arms.items()},
-        "lambda": swept.metrics["performance"]["sweep"],
-    }
-    ours["maps"], maps = _maps(job, arms, permutations)
+    assert job.metrics.comparison
+    voxels, maps = _maps(job, arms, permutations)
+    ours = Outcome(
+        scores={title: _subsets(arm, size) for title, arm in arms.items()},
+        delong=job.metrics.comparison.pairs,
+        features={title: _features(arm) for title, arm in arms.items()},
+        sweep=swept.performance.sweep,
+        maps=voxels,
+    )
     return publish(
         "mri",
         options,
@@ -95,45 +125,44 @@ def run(options: ReproduceOptions) -> Reproduction:
         ],
         sections=[
             Section("Paper's Tables 1 and 2: accuracy", _score_tables(ours)),
-            Section(f"Paper's Figures 2, 3, 7 and 8: {size} in the features", _feature_blocks(ours["features"])),
+            Section(f"Paper's Figures 2, 3, 7 and 8: {size} in the features", _feature_blocks(ours.features)),
             Section("Paper's Figures 4 and 9: saliency and the group map", maps),
             Section(
                 "Paper's Figures 5 and 6: λ and the losses",
-                [*_lambda_blocks(ours["lambda"], size), _losses(arms[_CFNET])],
+                [*_lambda_blocks(ours.sweep, size), _losses(arms[_CFNET])],
             ),
         ],
         ours=ours,
         summary=[
-            f"{title}: balanced accuracy {with_interval(dig(subsets, 'whole', 'scores', 'balanced_accuracy'))} on all "
-            f"subjects and {with_interval(dig(subsets, 'matched', 'scores', 'balanced_accuracy'))} on matched ones; "
-            f"dcor² {number(np.median(ours['features'][title]['dcor2']))}"
-            for title, subsets in ours["scores"].items()
+            f"{title}: balanced accuracy {subsets['whole'].text('balanced_accuracy')} on all "
+            f"subjects and {subsets['matched'].text('balanced_accuracy')} on matched ones; "
+            f"dcor² {number(np.median(ours.features[title]['dcor2']))}"
+            for title, subsets in ours.scores.items()
         ],
         paper=_PAPER,
         stand_in=_STAND_IN,
     )
 
 
-def _subsets(arm: Arm, size: str) -> dict[str, Any]:
-    audit = arm.test()["audit"]
-    matched = audit["confounders"][size]["matched"]
-    subsets = {"whole": audit, "matched": matched}
-    subsets |= {f"matched, {size} {part['stratum']}": part for part in matched["strata"]}
-    return {name: {"rows": subset["rows"], "scores": subset["scores"]} for name, subset in subsets.items()}
+def _subsets(arm: Arm, size: str) -> dict[str, Subset]:
+    audit = arm.test().audit
+    matched = audit.confounders[size].matched
+    assert matched
+    subsets = {"whole": Subset(audit.rows, audit.scores), "matched": Subset(matched.rows, matched.scores)}
+    return subsets | {f"matched, {size} {one.stratum}": Subset(one.rows, one.scores) for one in matched.strata or ()}
 
 
-def _score_tables(ours: dict[str, Any]) -> list[Block]:
+def _score_tables(ours: Outcome) -> list[Block]:
     scores = [
-        [name, subset["rows"], title, *(with_interval(dig(subset["scores"], score)) for score in _SCORES)]
-        for name in ours["scores"][_PLAIN]
-        for title, subsets in ours["scores"].items()
-        for subset in [subsets[name]]
+        [name, subsets[name].rows, title, *map(subsets[name].text, _SCORES)]
+        for name in ours.scores[_PLAIN]
+        for title, subsets in ours.scores.items()
     ]
     titles = {name: title for title, name in _METHODS.items()}
-    keys = ("first_auc", "second_auc", "p_value", "p_adjusted")
     tests = [
-        [pair["subset"], pair["rows"], titles[pair["method"]], *(dig(pair, "delong", key) for key in keys)]
-        for pair in ours["delong"]
+        [pair.subset, pair.rows, titles[pair.method], test.first_auc, test.second_auc, test.p_value, test.p_adjusted]
+        for pair in ours.delong
+        if (test := pair.delong)
     ]
     return [
         Table(
@@ -159,8 +188,8 @@ def _features(arm: Arm) -> dict[str, list[float]]:
         probe = confounder_probe(
             arm.apply(run, held)["features"], dataset.confounders[0].take(held), dataset.label.take(held)
         )
-        measures = dependence(arm.apply(run, fold.train)["features"], dataset, fold.train)
-        in_cohort = {name: by_label[_COHORT] for name, by_label in measures.items()}
+        dcor2, information = dependence(arm.apply(run, fold.train)["features"], dataset, fold.train)
+        in_cohort = {"dcor2": dcor2[_COHORT], "mutual_information": information[_COHORT]}
         found.append({"probe_correlation": probe.correlation, "probe_loss": probe.loss, **in_cohort})
     return {key: [one[key] for one in found] for key in found[0]}
 
@@ -198,22 +227,17 @@ def _saliency(arm: Arm) -> np.ndarray:
     return weighted_by_variation(np.mean(maps, axis=0), inputs)[..., 0]
 
 
-def _maps(job: Job, arms: dict[str, Arm], permutations: int) -> tuple[dict[str, Any], list[Block]]:
+def _maps(job: Job, arms: dict[str, Arm], permutations: int) -> tuple[Maps, list[Block]]:
     dataset = job.dataset
     rows = matched_rows(dataset.label, dataset.confounders)
     ages = dataset.table["age"].to_numpy(float)[rows, None]
     groups = group_map(dataset.inputs[rows, ..., 0], dataset.label.values[rows], ages, _FWHM_VOXELS, permutations)
     saliency = {title: _saliency(arms[title]) for title in (_PLAIN, _CFNET)}
-    found = {
-        "subjects": len(rows),
-        "permutations": permutations,
-        "significant_voxels": groups.significant.sum(),
-        "correlation_with_t": {
-            title: np.corrcoef(one[groups.mask], np.abs(groups.t[groups.mask]))[0, 1] for title, one in saliency.items()
-        },
-    }
+    size_of_t = np.abs(groups.t[groups.mask])
+    correlations = {title: np.corrcoef(one[groups.mask], size_of_t)[0, 1] for title, one in saliency.items()}
+    found = Maps(len(rows), permutations, int(groups.significant.sum()), correlations)
     caption = (
-        f"Men minus women in {len(rows)} matched subjects, given age. {found['significant_voxels']:,} voxels pass a "
+        f"Men minus women in {len(rows)} matched subjects, given age. {found.significant_voxels:,} voxels pass a "
         f"family-wise 5% level over {permutations:,} permutations."
     )
     t_maps = {"All": groups.t, "Significant": groups.t * groups.significant}
@@ -230,7 +254,7 @@ def _maps(job: Job, arms: dict[str, Arm], permutations: int) -> tuple[dict[str, 
         Table(
             "Saliency against the size of t, over the voxels of the head.",
             ["Method", "Correlation"],
-            list(found["correlation_with_t"].items()),
+            list(found.correlation_with_t.items()),
         ),
     ]
 
@@ -239,14 +263,16 @@ def _slices(caption: str, volumes: dict[str, np.ndarray], unit: str = "") -> Fig
     stack = np.stack(list(volumes.values()))
     cuts = np.linspace(0, stack.shape[3], 10)[2:-2].astype(int)
     grid = np.rot90(stack[..., cuts], axes=(1, 2)).transpose(0, 3, 1, 2)[..., None]
-    spec = {"shape": grid.shape[2:], "dtype": "float32"}
+    spec = InputSpec("array", grid.shape[2:], "float32")
     labels = [f"z={cut}" for cut in cuts]
     return Figure(caption, draw_examples(grid, spec, list(volumes), labels, signed=bool(unit), unit=unit))
 
 
-def _lambda_blocks(sweep: list[dict[str, Any]], size: str) -> list[Block]:
-    paths = ("scores", "balanced_accuracy"), ("matched", "balanced_accuracy"), ("confounders", size, "dcor2")
-    rows = [[one["setting"]["lam"], *(dig(one["tests"]["test"]["median"], *path) for path in paths)] for one in sweep]
+def _lambda_blocks(sweep: list[SweptSetting], size: str) -> list[Block]:
+    score, medians = "balanced_accuracy", {one.setting["lam"]: one.tests["test"].median for one in sweep}
+    rows = [
+        [lam, one.scores[score], one.matched.get(score), one.confounders[size].dcor2] for lam, one in medians.items()
+    ]
     header = ["λ", "Balanced accuracy", "Balanced accuracy, matched", "Unbiased dcor²"]
     return [Table("After Figure 5. Held-out subjects.", header, rows), *sweep_figures(sweep, "balanced_accuracy")]
 

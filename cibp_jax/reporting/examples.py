@@ -3,9 +3,7 @@
 figure = draw_examples(np.stack([originals, reconstructions]), spec, ["Original", "Reconstruction"])
 """
 
-import dataclasses
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -13,6 +11,7 @@ from matplotlib.figure import Figure
 
 from cibp_jax.data.dataset import InputSpec
 from cibp_jax.reporting.page import DIVERGING, PALETTE, marker, new_figure
+from cibp_jax.reporting.plots import short
 from cibp_jax.reporting.signals import TRACE_COLOURS, draw_signal, signal_height
 
 MAX_PANELS = 2  # Of signals or table rows. Pictures have no limit.
@@ -21,14 +20,14 @@ _MAX_CHANNELS = 4  # Side by side, for pictures that are not drawn in colour.
 _PAGE_INCHES = 9.6
 
 
-def is_tiled(spec: InputSpec | Mapping[str, Any]) -> bool:
+def is_tiled(spec: InputSpec) -> bool:
     """Whether examples are drawn as a grid of pictures. Otherwise the rows of a grid are overlaid as traces."""
-    return len(_as_dict(spec)["shape"]) > 2
+    return len(spec.shape) > 2
 
 
 def draw_examples(
     grid: np.ndarray,
-    spec: InputSpec | Mapping[str, Any],
+    spec: InputSpec,
     row_labels: Sequence[str],
     column_labels: Sequence[str] = (),
     *,
@@ -41,21 +40,21 @@ def draw_examples(
     For signals and table rows each of the first `MAX_PANELS` columns is a panel, with its rows overlaid.
     `signed` is for differences and gradients: red and blue about zero. `unit` names the values, if they are not raw.
     """
-    spec, grid = _as_dict(spec), np.asarray(grid, np.float32)
+    grid = np.asarray(grid, np.float32)
     if is_tiled(spec):
-        return _draw_tiles(grid, spec["dtype"], row_labels, column_labels, signed, unit)
+        return _draw_tiles(grid, spec.dtype, row_labels, column_labels, signed, unit)
     panels = min(grid.shape[1], MAX_PANELS)
-    names = list(spec["channels"]) or [str(index) for index in range(grid.shape[-1])]
+    names = list(spec.channels) or [str(index) for index in range(grid.shape[-1])]
     is_signal = grid.ndim == 4
     reach = float(np.nanmax(np.abs(grid[:, :panels])))
     if is_signal:
-        height = signal_height(names, grid.shape[2], spec["sampling_rate"], reach, unit)
+        height = signal_height(names, grid.shape[2], spec.sampling_rate, reach, unit)
     else:
         height = 1.3 + 0.13 * min(len(names), MAX_FEATURES)
     figure, axes = new_figure(1, panels, size=(_PAGE_INCHES / MAX_PANELS * panels, height))
     for column, panel in enumerate(axes):
         if is_signal:
-            draw_signal(panel, grid[:, column], names, spec["sampling_rate"], reach=reach, unit=unit)
+            draw_signal(panel, grid[:, column], names, spec.sampling_rate, reach=reach, unit=unit)
         else:
             _draw_features(panel, grid[:, column], names, unit)
         panel.set_title(column_labels[column] if column_labels else "", fontsize=10)
@@ -63,10 +62,6 @@ def draw_examples(
         handles = axes[0].lines[-len(grid) :]
         figure.legend(handles, row_labels, loc="outside upper center", ncols=min(len(grid), 4), frameon=False)
     return figure
-
-
-def _as_dict(spec: InputSpec | Mapping[str, Any]) -> Mapping[str, Any]:
-    return dataclasses.asdict(spec) if isinstance(spec, InputSpec) else spec
 
 
 def _draw_features(axes: Axes, rows: np.ndarray, names: list[str], unit: str) -> None:
@@ -78,13 +73,9 @@ def _draw_features(axes: Axes, rows: np.ndarray, names: list[str], unit: str) ->
     for index, row in enumerate(rows):
         colour = TRACE_COLOURS[index % len(TRACE_COLOURS)]
         axes.plot(row[shown], places, marker(index), color=colour, markersize=4)
-    axes.set_yticks(places, [_short(names[at]) for at in shown], fontsize=7)
+    axes.set_yticks(places, [short(names[at], 32) for at in shown], fontsize=7)
     which = f"\n({len(shown)} of {len(names):,} features)" if len(shown) < len(names) else ""
     axes.set(xlabel=(unit or "Value") + which, ylim=(len(shown) - 0.5, -0.5))
-
-
-def _short(text: str, length: int = 32) -> str:
-    return text if len(text) <= length else text[: length - 1] + "…"
 
 
 def _draw_tiles(

@@ -1,16 +1,18 @@
 """The report's sections about a VAE's codes, drawn from saved results."""
 
-from typing import Any
-
 import numpy as np
+from msgspec.structs import asdict
 
+from cibp_jax.data.dataset import InputSpec
+from cibp_jax.evaluation.analysis import Arrays
+from cibp_jax.evaluation.latents.findings import CodeFigures, Latents
 from cibp_jax.reporting.latents_gates import switch_blocks, switch_lines, trigger_blocks, trigger_lines
-from cibp_jax.reporting.latents_parts import Path, Results, percent
+from cibp_jax.reporting.latents_parts import Results, flattened, percent
 from cibp_jax.reporting.page import SEQUENTIAL, Block, Figure, Section, Text, new_figure
 
 _CODE_NAMES = {"task_code": "Task code", "confounder_code": "Confounder code"}
 _MAX_GATE_GROUPS = 24
-_FAIR_JUDGE = 0.9  # The summary has no room for caveats, so it gives only swaps that a judge this good has read.
+_GOOD_REFERENCE = 0.9  # The summary has no room for caveats, so it gives only swaps read by a model this good.
 _BOUND_NAMES = {
     "reconstruction": "Reconstruction cost",
     "kl_gates": "KL of the gates",
@@ -21,9 +23,8 @@ _BOUND_NAMES = {
 }
 
 
-def sections(name: str, data: dict[str, Any], metrics: dict[str, Any], arrays: dict[str, np.ndarray]) -> list[Section]:
-    """`metrics` and `arrays` are those of the method's latent analysis, and `data` describes the dataset."""
-    results = Results(data["spec"], metrics, arrays)
+def sections(name: str, spec: InputSpec, metrics: Latents, arrays: Arrays) -> list[Section]:
+    results = Results(spec, metrics, arrays)
     parts = {
         "switches": switch_blocks(results),
         "triggering units": trigger_blocks(results),
@@ -33,27 +34,26 @@ def sections(name: str, data: dict[str, Any], metrics: dict[str, Any], arrays: d
     return [Section(f"{name}: {title}", blocks) for title, blocks in parts.items() if blocks]
 
 
-def summary_lines(name: str, metrics: dict[str, Any]) -> list[str]:
+def summary_lines(name: str, latents: Latents) -> list[str]:
     """The main findings of the method's latent analysis, in a few lines."""
-    results = Results({}, metrics, {})
-    lines = [*trigger_lines(results), *switch_lines(results)]
+    lines = [*trigger_lines(latents), *switch_lines(latents)]
     swaps = {
         column: kept
-        for column, kept in results.median("swaps").items()
-        if column not in metrics["continuous"] and (results.median("judges", column) or 0) >= _FAIR_JUDGE
+        for column, kept in latents.median.swaps.items()
+        if column not in latents.continuous and (latents.median.references.get(column) or 0) >= _GOOD_REFERENCE
     }
     if swaps:
         lines.append("swaps keep " + ", ".join(f"{column} in {percent(kept)}" for column, kept in swaps.items()))
-    lines.append(_features_in_use(results) + (f". {_full_warning(results)}" if _full_runs(results) else ""))
+    lines.append(". ".join([_features_in_use(latents), *_full_warning(latents)]))
     return [f"{name}: {line}" for line in lines]
 
 
 def _swap_blocks(results: Results) -> list[Block]:
-    arrays, rows = results.arrays, results.best["rows"]
+    arrays, median, rows = results.arrays, results.metrics.median, results.metrics.best_run.rows
     blocks: list[Block] = [
         Text(
             "The decoder rebuilds an example from two codes. The task code should carry the label, and the confounder "
-            f"code everything else. Examples are the first held-out rows that fit, in run {results.best['index']}."
+            f"code everything else. Examples are the first held-out rows that fit, in run {results.metrics.best}."
         ),
         results.figure("Inputs and their reconstructions.", arrays["reconstructions"], ["Input", "Reconstruction"]),
     ]
@@ -69,79 +69,70 @@ def _swap_blocks(results: Results) -> list[Block]:
         labels = ["Its own codes", "With the other's confounder code"]
         caption = "Two examples exchange their confounder codes."
         blocks.append(results.figure(caption, arrays["swap_pair"], labels, ["First example", "Second example"]))
-    if swaps := results.median("swaps"):
+    if median.swaps:
         caption = (
-            f"How often a swap of {rows['test']:,} random pairs shows the label of the task code's donor, and the "
-            "other columns of the confounder code's donor (last columns). The judges are independent models fitted to "
-            f"{rows['judge']:,} real training inputs. A swap can hardly score above the judge's own two scores."
+            f"How often a swap of {rows.test:,} random pairs shows the label of the task code's donor, and the other "
+            "columns of the confounder code's donor (last columns). Swaps are read by reference models fitted to "
+            f"{rows.reference:,} real training inputs, and can hardly score above those models' own two scores."
         )
-        header = ["Column", "Chance", "Judge on real inputs", "Judge on reconstructions"]
-        references = ("chance",), ("judges",), ("reconstruction", "keeps")
-        body: list[tuple[list[Any], Path]] = [
-            ([results.column_name(column), *(results.median(*path, column) for path in references)], ("swaps", column))
-            for column in swaps
-        ]
-        blocks.append(results.run_table(caption, header, body))
+        header = ["Column", "Chance", "Reference on real inputs", "Reference on reconstructions"]
+        references = median.chance, median.references, median.reconstruction.keeps
+        leading = {name: [results.column_name(name), *(one.get(name) for one in references)] for name in median.swaps}
+        blocks.append(results.run_table(caption, header, leading, lambda run: run.swaps))
     return blocks
 
 
 def _probe_blocks(results: Results) -> list[Block]:
-    best = results.best
-    body: list[tuple[list[Any], Path]] = [
-        ([results.column_name(column), code_name, chance], ("probes", code, column))
-        for column, chance in results.median("chance").items()
+    median, best = results.metrics.median, results.metrics.best_run
+    leading: dict[tuple[str, str | None], list[object]] = {
+        (code, column): [results.column_name(column), code_name, chance]
+        for column, chance in median.chance.items()
         for code, code_name in _CODE_NAMES.items()
-    ]
+    }
+
+    def probes(run: CodeFigures) -> dict[tuple[str, str | None], float | None]:
+        return flattened(run.probes) | {(code, None): score for code, score in run.group_probes.items()}
+
     caption = (
-        f"Accuracy of a linear SVM that reads each column from each code, on {best['rows']['test']:,} held-out rows. "
+        f"Accuracy of a linear SVM that reads each column from each code, on {best.rows.test:,} held-out rows. "
         "If the codes are disentangled, only the task code tells the label, and it tells nothing else that the label "
         "does not. Chance is always guessing the commonest level."
     )
-    if results.median("group_probes"):
-        chance = results.median("group_chance")
-        body += [(["group ID", code_name, chance], ("group_probes", code)) for code, code_name in _CODE_NAMES.items()]
+    if median.group_probes:
+        leading |= {(code, None): ["group ID", name, median.group_chance] for code, name in _CODE_NAMES.items()}
         caption += " No group is in two splits, so its probe uses two halves of the largest training groups."
-    blocks: list[Block] = [results.run_table(caption, ["Column", "Read from", "Chance"], body)]
-    if best["scored_on"] == "val":
+    blocks: list[Block] = [results.run_table(caption, ["Column", "Read from", "Chance"], leading, probes)]
+    if best.scored_on == "val":
         blocks.insert(
             0, Text("There are no test rows. These figures use validation rows and are optimistic.", "warning")
         )
-    if left_out := results.metrics["left_out"]:
+    if left_out := results.metrics.left_out:
         blocks.append(Text(f"Left out, for too many columns or levels: {', '.join(left_out)}.", "note"))
     return blocks
 
 
-def _features_in_use(results: Results) -> str:
-    return f"{results.median('features', 'in_use'):g} of {results.median('features', 'units'):g} features are in use"
+def _features_in_use(latents: Latents) -> str:
+    return f"{latents.median.features.in_use:g} of {latents.median.features.units:g} features are in use"
 
 
-def _full_runs(results: Results) -> int:
-    return sum(run["features"]["nearly_full"] for run in results.metrics["runs"])
-
-
-def _full_warning(results: Results) -> str:
-    return (
-        f"The code is nearly full in {_full_runs(results)} of {len(results.metrics['runs'])} runs, so its size may be "
-        "what limits it. Try a larger --units"
-    )
+def _full_warning(latents: Latents) -> list[str]:
+    full = sum(bool(run.features.nearly_full) for run in latents.runs)
+    where = f"in {full} of {len(latents.runs)} runs"
+    return [f"The code is nearly full {where}, so its size may be what limits it. Try a larger --units"] * bool(full)
 
 
 def _feature_blocks(results: Results) -> list[Block]:
-    blocks: list[Block] = [Text(f"{_full_warning(results)}.", "warning")] if _full_runs(results) else []
-    if "gate_rates" not in results.arrays:
-        caption = f"{_features_in_use(results)}: their means have a variance above 0.01 between rows."
-        return [*blocks, results.run_table(caption, ["Features"], [(["In use"], ("features", "in_use"))])]
-    counts = {"in_use": "In use", "varying": "Open in some rows only", "active_per_row": "Open in a row, on average"}
-    caption = f"{_features_in_use(results)}: their codes have a variance above 0.01 between rows."
-    blocks.append(
-        results.run_table(caption, ["Features"], [([text], ("features", key)) for key, text in counts.items()])
-    )
-    if by_level := results.median("active_by_level"):
-        body: list[tuple[list[Any], Path]] = [
-            ([column, level], ("active_by_level", column, level)) for column in by_level for level in by_level[column]
-        ]
-        blocks.append(results.run_table("Open gates in a row, by group.", ["Column", "Level"], body, folded=True))
-    return [*blocks, _gate_rates(results)]
+    blocks: list[Block] = [Text(f"{warning}.", "warning") for warning in _full_warning(results.metrics)]
+    gated = "gate_rates" in results.arrays
+    counts = {"in_use": ["In use"]}
+    if gated:
+        counts |= {"varying": ["Open in some rows only"], "active_per_row": ["Open in a row, on average"]}
+    caption = f"{_features_in_use(results.metrics)}: their codes have a variance above 0.01 between rows."
+    blocks.append(results.run_table(caption, ["Features"], counts, lambda run: asdict(run.features)))
+    if levels := {key: key for key in flattened(results.metrics.median.active_by_level)}:
+        caption, header = "Open gates in a row, by group.", ["Column", "Level"]
+        blocks.append(results.run_table(caption, header, levels, lambda run: flattened(run.active_by_level), True))
+    return [*blocks, _gate_rates(results)] if gated else blocks
 
 
 def _gate_rates(results: Results) -> Figure:
@@ -157,17 +148,17 @@ def _gate_rates(results: Results) -> Figure:
     bars.bar_label(bars.barh(range(len(rates)), rates.sum(1)), fmt="%.1f", fontsize=7, padding=2)
     bars.set(xlabel="Open gates in a row", xlim=(0, 1.25 * max(rates.sum(1).max(), 1)))
     bars.tick_params(axis="y", length=0)
-    caption = f"How often each gate is open in each group, in run {results.best['index']}. Unused gates are left out."
+    caption = f"How often each gate is open in each group, in run {results.metrics.best}. Unused gates are left out."
     return Figure(caption, figure)
 
 
 def _bound_blocks(results: Results) -> list[Block]:
-    body: list[tuple[list[Any], Path]] = [
-        ([text], ("bounds", term)) for term, text in _BOUND_NAMES.items() if term in results.median("bounds")
-    ]
-    body.append((["Root mean squared error, in the inputs' units"], ("reconstruction", "rms_error")))
+    terms = {term: [text] for term, text in _BOUND_NAMES.items() if term in results.metrics.median.bounds}
+    terms["error"] = ["Root mean squared error, in the inputs' units"]
     caption = (
-        f"Fit, in nats for each row, over {results.best['rows']['bounds']:,} held-out rows. The ELBO is minus the sum "
-        "of the costs. It and the importance-weighted bound lie below the log-likelihood; higher is better."
+        f"Fit, in nats for each row, over {results.metrics.best_run.rows.bounds:,} held-out rows. The ELBO is minus "
+        "the sum of the costs. It and the importance-weighted bound lie below the log-likelihood; higher is better."
     )
-    return [results.run_table(caption, ["Term"], body)]
+    return [
+        results.run_table(caption, ["Term"], terms, lambda run: run.bounds | {"error": run.reconstruction.rms_error})
+    ]

@@ -1,22 +1,20 @@
 """What the sections about a VAE's codes share: its saved results, and tables with one column for each run."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from cibp_jax.data.dataset import InputSpec
+from cibp_jax.evaluation.analysis import Arrays
+from cibp_jax.evaluation.latents.findings import CodeFigures, Latents
 from cibp_jax.reporting.examples import draw_examples, is_tiled
 from cibp_jax.reporting.page import Figure, Table
 
-Path = tuple[str, ...]
 
-
-def lookup(tree: Any, path: Path) -> Any:
-    """The entry at `path` in nested dictionaries, or None."""
-    for key in path:
-        tree = tree.get(key) if tree else None
-    return tree
+def flattened[T](table: Mapping[str, Mapping[str, T]]) -> dict[tuple[str, str], T]:
+    return {(outer, inner): value for outer, row in table.items() for inner, value in row.items()}
 
 
 def percent(value: float | None) -> str:
@@ -27,38 +25,33 @@ def percent(value: float | None) -> str:
 class Results:
     """One method's latent analysis, as it was saved."""
 
-    spec: dict[str, Any]
-    metrics: dict[str, Any]
-    arrays: dict[str, np.ndarray]
-
-    @property
-    def best(self) -> dict[str, Any]:
-        return next(run for run in self.metrics["runs"] if run["index"] == self.metrics["best"])
+    spec: InputSpec
+    metrics: Latents
+    arrays: Arrays
 
     @property
     def tiled(self) -> bool:
         return is_tiled(self.spec)
 
-    def median(self, *path: str) -> Any:
-        return lookup(self.metrics["median"], path)
-
     def column_name(self, column: str) -> str:
         """With its role and its kind of score, where those are not the usual."""
-        remarks = ["label"] * (column == self.metrics["label"]) + ["R²"] * (column in self.metrics["continuous"])
+        remarks = ["label"] * (column == self.metrics.label) + ["R²"] * (column in self.metrics.continuous)
         return f"{column} ({', '.join(remarks)})" if remarks else column
 
-    def run_table(
-        self, caption: str, header: Sequence[str], rows: Sequence[tuple[Sequence[Any], Path]], folded: bool = False
+    def run_table[K](
+        self,
+        caption: str,
+        header: Sequence[str],
+        leading: Mapping[K, Sequence[Any]],
+        figures: Callable[[CodeFigures], Mapping[K, Any]],
+        folded: bool = False,
     ) -> Table:
-        """Each row is its leading cells and the path of a figure, which is given for every run and as the median."""
-        runs = self.metrics["runs"]
-        if len(runs) == 1:
-            names, cells = ["Value"], [[lookup(runs[0], path)] for _, path in rows]
-        else:
-            names = ["Median", *(f"Run {run['index']}" for run in runs)]
-            cells = [[self.median(*path), *(lookup(run, path) for run in runs)] for _, path in rows]
-        body = [[*leading, *values] for (leading, _), values in zip(rows, cells, strict=True)]
-        return Table(caption, [*header, *names], body, folded=folded)
+        """A row for each key: its `leading` cells, then its entry in the `figures` of the median and of every run."""
+        runs = {f"Run {run.index}": run for run in self.metrics.runs}
+        shown = {"Median": self.metrics.median, **runs} if len(runs) > 1 else {"Value": self.metrics.runs[0]}
+        columns = [figures(run) for run in shown.values()]
+        body = [[*cells, *(column.get(key) for column in columns)] for key, cells in leading.items()]
+        return Table(caption, [*header, *shown], body, folded=folded)
 
     def figure(
         self,

@@ -6,20 +6,23 @@ from typing import Any
 import numpy as np
 from matplotlib.collections import LineCollection
 
+from cibp_jax.data.dataset import InputSpec
+from cibp_jax.engine.plan import Run
+from cibp_jax.evaluation.metrics import SweptSetting
 from cibp_jax.reporting.page import PALETTE, SEQUENTIAL, Figure, colour, marker, new_figure
 from cibp_jax.reporting.plots import axis_label, floats, legend, name_ticks, short
-from cibp_jax.reporting.wording import SCORE_NAMES, dig, setting_text
+from cibp_jax.reporting.wording import SCORE_NAMES, setting_text
 
 _MOST_POINTS = 300  # Of one curve.
 _MOST_FEATURES = 20
 _SLICES = 6
 
 
-def loss_figures(runs: Sequence[dict[str, Any]], best: int) -> list[Figure]:
+def loss_figures(runs: Sequence[Run], best: int) -> list[Figure]:
     """Training loss and validation criterion, with a line for each run."""
     figures = []
     for key, name in (("train/loss", "Training loss"), ("val/criterion", "Validation criterion")):
-        curves = {run["index"]: floats(run["history"][key]) for run in runs if run["history"].get(key)}
+        curves = {run.index: floats(run.history[key]) for run in runs if run.history.get(key)}
         if best not in curves:
             continue
         figure, (axes,) = new_figure(size=(4.4, 2.7))
@@ -28,39 +31,33 @@ def loss_figures(runs: Sequence[dict[str, Any]], best: int) -> list[Figure]:
         axes.plot(*curves[best].T, color=colour(0), marker="o" if len(curves[best]) == 1 else None)
         caption = f"{name} of the best run (blue)" + (" and the other chosen runs (grey)." if len(curves) > 1 else ".")
         if key == "val/criterion":
-            axes.axvline(next(run["best_step"] for run in runs if run["index"] == best), color="0.3", linestyle=":")
+            axes.axvline(next(run.best_step for run in runs if run.index == best), color="0.3", linestyle=":")
             caption += " Lower is better. The dotted line is the step that was kept."
         axes.set(xlabel="Step", ylabel=name)
         figures.append(Figure(caption, figure))
     return figures
 
 
-def sweep_figures(sweep: Sequence[dict[str, Any]], headline: str) -> list[Figure]:
+def sweep_figures(sweep: Sequence[SweptSetting], headline: str) -> list[Figure]:
     """The headline score of each setting; and for each confounder, that score against dcor²."""
-    tests, score = list(sweep[0]["tests"]), SCORE_NAMES[headline]
-    names = [setting_text(entry["setting"]) for entry in sweep]
-
-    def series(test: str, *keys: str) -> np.ndarray:
-        return floats([dig(entry["tests"][test], *keys) for entry in sweep])
+    tests, score = list(sweep[0].tests), SCORE_NAMES[headline]
+    names = [setting_text(entry.setting) for entry in sweep]
 
     figure, (axes,) = new_figure()
     handles = []
     for index, test in enumerate(tests):
-        median = series(test, "median", "scores", headline)
+        median = floats([entry.tests[test].median.scores[headline] for entry in sweep])
+        worst = floats([entry.tests[test].worst.scores[headline] for entry in sweep])
         handles += axes.plot(median, color=colour(index), marker=marker(index))
-        axes.vlines(
-            range(len(sweep)), series(test, "worst", "scores", headline), median, color=colour(index), alpha=0.4
-        )
-    name_ticks(axes, [", ".join(f"{value:g}" for value in entry["setting"].values()) for entry in sweep])
-    axes.set(xlabel=axis_label(", ".join(sweep[0]["setting"])), ylabel=score)
+        axes.vlines(range(len(sweep)), worst, median, color=colour(index), alpha=0.4)
+    name_ticks(axes, [", ".join(f"{value:g}" for value in entry.setting.values()) for entry in sweep])
+    axes.set(xlabel=axis_label(", ".join(sweep[0].setting)), ylabel=score)
     legend(axes, handles, tests)
     figures = [Figure(f"{score} of each setting: the median seed, with a line to the worst.", figure)]
-    for confounder in sweep[0]["tests"][tests[0]]["median"]["confounders"]:
+    medians = [entry.tests[tests[0]].median for entry in sweep]
+    for confounder in medians[0].confounders:
         figure, (axes,) = new_figure()
-        x, y = (
-            series(tests[0], "median", "confounders", confounder, "dcor2"),
-            series(tests[0], "median", "scores", headline),
-        )
+        x, y = floats([(one.confounders[confounder].dcor2, one.scores[headline]) for one in medians]).T
         axes.plot(x, y, color="0.7", linewidth=0.8)
         points = [axes.plot(x[i], y[i], marker(i), color=colour(i))[0] for i in range(len(sweep))]
         if len(sweep) <= 12:
@@ -70,15 +67,15 @@ def sweep_figures(sweep: Sequence[dict[str, Any]], headline: str) -> list[Figure
     return figures
 
 
-def saliency_figure(arrays: Mapping[str, np.ndarray], spec: Mapping[str, Any]) -> Figure:
+def saliency_figure(arrays: Mapping[str, np.ndarray], spec: InputSpec) -> Figure:
     """Where the best run's prediction is most sensitive, for a table, a signal, a picture or a volume."""
     saliency = arrays["saliency"]
-    channels = list(spec["channels"]) or [str(index) for index in range(saliency.shape[-1])]
+    channels = list(spec.channels) or [str(index) for index in range(saliency.shape[-1])]
     caption = "Saliency of the best run: each input's share of the gradient of its prediction"
     if saliency.ndim == 1:
         return Figure(f"{caption}, for the inputs with the most.", _table_saliency(saliency, channels))
     if saliency.ndim == 2:
-        return Figure(f"{caption}.", _signal_saliency(saliency, channels, spec["sampling_rate"]))
+        return Figure(f"{caption}.", _signal_saliency(saliency, channels, spec.sampling_rate))
     weighted, background = arrays["weighted_saliency"].sum(axis=-1), arrays["mean_input"].mean(axis=-1)
     if saliency.ndim == 3:
         caption += "; and the same weighted by how much each pixel varies, which discounts the background."
@@ -149,8 +146,8 @@ def _volume_saliency(saliency: np.ndarray, background: np.ndarray) -> Any:
         cuts = np.linspace(0, saliency.shape[axis], _SLICES + 2)[1:-1].astype(int)
         grey, heat = (np.hstack([volume.take(cut, axis).T for cut in cuts]) for volume in (background, saliency))
         axes.imshow(grey, cmap="gray", origin="lower")
-        style: dict[str, Any] = {"cmap": "inferno", "vmin": 0, "vmax": 100 * peak, "origin": "lower"}
-        image = axes.imshow(100 * heat, alpha=np.clip(1.5 * heat / peak, 0, 1), **style)
+        alpha = np.clip(1.5 * heat / peak, 0, 1)
+        image = axes.imshow(100 * heat, alpha=alpha, cmap="inferno", vmin=0, vmax=100 * peak, origin="lower")
         axes.set_xticks((np.arange(_SLICES) + 0.5) * grey.shape[1] / _SLICES, [str(cut) for cut in cuts])
         axes.set(xlabel=f"Slice along axis {axis + 1}", yticks=[])
     figure.colorbar(image, ax=panels, label="Saliency (%)", shrink=0.7, extend="max")

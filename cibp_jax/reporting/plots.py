@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
+from cibp_jax.evaluation.findings import Estimate
 from cibp_jax.reporting.page import colour, marker
 
 _MOST_FLAT_NAMES = 4
 _MOST_NAMES = 30
 
 
-def floats(values: Sequence[Any]) -> np.ndarray:
+def floats(values: Sequence[Any] | np.ndarray) -> np.ndarray:
     """Saved figures as an array, with NaN for None."""
     return np.array(values, dtype=np.float64)
 
@@ -31,8 +32,9 @@ def name_ticks(axes: Axes, names: Sequence[str]) -> None:
     """Labels x = 0, 1, … with `names`, or with an even selection if they cannot all fit."""
     every = -(-len(names) // _MOST_NAMES)
     slanted = len(names) > _MOST_FLAT_NAMES or sum(map(len, names)) > 40
-    style: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor", "fontsize": 8} if slanted else {}
-    axes.set_xticks(range(0, len(names), every), [short(name, 18) for name in names[::every]], **style)
+    axes.set_xticks(range(0, len(names), every), [short(name, 18) for name in names[::every]])
+    if slanted:
+        axes.tick_params("x", labelrotation=45, labelrotation_mode="xtick", labelsize=8)
     axes.set_xlim(-0.6, len(names) - 0.4)
 
 
@@ -41,14 +43,21 @@ def legend(axes: Axes, handles: Sequence[Any], names: Sequence[str], title: str 
     # The space keeps Matplotlib from dropping a name that starts with an underscore.
     labels = [f" {short(name)}" for name in names]
     columns = int(np.clip(46 // (max(map(len, labels)) + 6), 1, 4))
-    style: dict[str, Any] = {"frameon": False, "fontsize": 8, "title_fontsize": 8, "handletextpad": 0.2}
     axes.figure.legend(
-        handles, labels, title=title and short(title, 40), loc="outside upper center", ncols=columns, **style
+        handles,
+        labels,
+        title=title and short(title, 40),
+        loc="outside upper center",
+        ncols=columns,
+        frameon=False,
+        fontsize=8,
+        title_fontsize=8,
+        handletextpad=0.2,
     )
 
 
-def draw_estimates(axes: Axes, positions: Any, estimates: Sequence[dict[str, Any]], series: int = 0) -> Any:
+def draw_estimates(axes: Axes, positions: Any, estimates: Sequence[Estimate], series: int = 0) -> Any:
     """Points with their intervals, where they have them."""
-    value, low, high = (floats([estimate[key] for estimate in estimates]) for key in ("value", "low", "high"))
+    value, low, high = floats([(estimate.value, estimate.low, estimate.high) for estimate in estimates]).T
     axes.vlines(positions, low, high, color=colour(series), linewidth=1.2)
     return axes.plot(positions, value, marker(series), color=colour(series), markersize=4.5)[0]

@@ -73,7 +73,9 @@ def draw_signal(
     # One line for each trace, broken between channels: a figure of many lines is slow to draw.
     x = np.concatenate([np.append(time + left, np.nan) for left, _ in places.values()])
     for index, trace in enumerate(traces):
-        y = np.concatenate([np.append(trace[:, channel] + base, np.nan) for channel, (_, base) in places.items()])
+        y = np.concatenate(
+            [np.append(trace[:, channel].astype(float) + base, np.nan) for channel, (_, base) in places.items()]
+        )
         axes.plot(x, y, color=TRACE_COLOURS[index % len(TRACE_COLOURS)], linewidth=0.7 if index else 1.0)
 
 

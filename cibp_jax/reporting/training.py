@@ -1,19 +1,29 @@
 """The report of a training job, and the lines that the command prints. Both draw only on saved results."""
 
-from collections.abc import Iterator, Mapping
+import dataclasses
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
+from cibp_jax.evaluation.analysis import Arrays
+from cibp_jax.evaluation.metrics import (
+    Comparison,
+    DataDescription,
+    Figures,
+    MethodMetrics,
+    Metrics,
+    Performance,
+    Results,
+)
 from cibp_jax.reporting import audit as audit_report
+from cibp_jax.reporting import latents
 from cibp_jax.reporting.model_figures import loss_figures, saliency_figure, sweep_figures, tsne_figure
 from cibp_jax.reporting.page import Block, Figure, Section, Table, Text, colour, marker, new_figure, write_page
 from cibp_jax.reporting.plots import floats, legend, name_ticks
-from cibp_jax.reporting.wording import SCORE_NAMES, dig, number, setting_text
+from cibp_jax.reporting.wording import SCORE_NAMES, number, p_text, setting_text
 
-Results = Mapping[str, Any]
-Column = tuple[str, tuple[str, ...]]  # A figure's name, and where it is among a seed's figures.
+Titled = dict[str, float | None]  # Figures by the titles of their columns.
 
 _MOST_LABEL_COLUMNS = 4
 _NO_TEST_ROWS = (
@@ -22,260 +32,244 @@ _NO_TEST_ROWS = (
 )
 
 
-def write_training_report(path: str | Path, metrics: Results, arrays: Results) -> None:
-    """`metrics` is what metrics.json holds; `arrays` has each method's arrays by analysis."""
+def write_training_report(path: str | Path, results: Results) -> None:
+    metrics, arrays = results
     sections = [Section("Summary", _summary_blocks(metrics))]
-    if metrics.get("comparison"):
-        sections.append(Section("Comparison", [_comparison_table(metrics)]))
-    for name, method in _analysed(metrics).items():
-        sections += _method_sections(name, method, metrics["data"], arrays[name]["performance"])
-        if method.get("latents"):
-            from cibp_jax.reporting import latents
-
-            sections += latents.sections(name, metrics["data"], method["latents"], arrays[name]["latents"])
+    if metrics.comparison and metrics.comparison.pairs:
+        sections.append(Section("Comparison", [_comparison_table(metrics.comparison, metrics)]))
+    for name, performance in metrics.performances.items():
+        method = metrics.methods[name]
+        sections += [
+            Section(f"{name}: held-out rows", _held_out_blocks(performance)),
+            Section(
+                f"{name}: what it looks at", _inside_blocks(performance, metrics.data, arrays[name, "performance"])
+            ),
+            Section(f"{name}: training", _training_blocks(method, performance)),
+        ]
+        if method.latents:
+            sections += latents.sections(name, metrics.data.spec, method.latents, arrays[name, "latents"])
     sections.append(Section("Data and settings", _data_blocks(metrics)))
-    write_page(path, f"{', '.join(metrics['methods'])} on {metrics['data']['name']}", sections)
+    write_page(path, f"{', '.join(metrics.methods)} on {metrics.data.name}", sections)
 
 
-def summary_lines(metrics: Results) -> list[str]:
+def summary_lines(metrics: Metrics) -> list[str]:
     """The main results of each method, for the terminal."""
     lines = [f"Warning: {warning}" for warning in _warnings(metrics)]
-    unit = _unit(metrics["data"])
-    for name, method in _analysed(metrics).items():
-        performance = method["performance"]
-        seeds = len(_first_test(method)["seeds"])
+    for name, performance in metrics.performances.items():
+        method, seeds = metrics.methods[name], len(performance.first_test.seeds)
         over = f"median [worst] of {seeds} seeds" if seeds > 1 else "1 seed"
         lines.append(f"{name}{_chosen_setting(method)}, {over}:")
-        for test, result in performance["tests"].items():
+        for test, result in performance.tests.items():
+            median, worst = (_main_figures(performance.headline, one) for one in (result.median, result.worst))
             figures = [
-                f"{title} {number(dig(result['median'], *keys))}"
-                + (f" [{number(dig(result['worst'], *keys))}]" if seeds > 1 else "")
-                for title, keys in _main_columns(performance["headline"], result["median"])
+                f"{title} {number(median[title])}" + f" [{number(worst[title])}]" * (seeds > 1) for title in median
             ]
-            lines.append(f"  {test} ({result['rows']:,} {unit}): {'; '.join(figures)}")
-        lines += [f"  {finding['verdict']}" for finding in _first_test(method)["audit"]["confounders"].values()]
-        if method.get("latents"):
-            from cibp_jax.reporting import latents
-
-            lines += latents.summary_lines(name, method["latents"])
+            lines.append(f"  {test} ({result.rows:,} {_unit(metrics.data)}): {'; '.join(figures)}")
+        lines += [f"  {verdict}" for verdict in performance.first_test.audit.verdicts]
+        if method.latents:
+            lines += latents.summary_lines(name, method.latents)
     return lines
 
 
-def _analysed(metrics: Results) -> dict[str, Any]:
-    return {name: method for name, method in metrics["methods"].items() if method.get("performance")}
-
-
-def _first_test(method: Results) -> Any:
-    return next(iter(method["performance"]["tests"].values()))
-
-
-def _chosen_setting(method: Results) -> str:
-    settings = dict.fromkeys(setting_text(run["setting"]) for run in method["runs"] if run["index"] in method["chosen"])
+def _chosen_setting(method: MethodMetrics) -> str:
+    settings = dict.fromkeys(setting_text(run.setting) for run in method.chosen_runs)
     return f" ({' or '.join(settings)})" if any(settings) else ""
 
 
-def _warnings(metrics: Results) -> Iterator[str]:
-    for name, method in metrics["methods"].items():
-        if diverged := [run for run in method["runs"] if run["status"] == "diverged"]:
+def _warnings(metrics: Metrics) -> Iterator[str]:
+    for name, method in metrics.methods.items():
+        if diverged := [run for run in method.runs if run.status == "diverged"]:
             listed = "; ".join(
-                ", ".join(filter(None, [f"run {run['index']}, seed {run['seed']}", setting_text(run["setting"])]))
+                ", ".join(filter(None, [f"run {run.index}, seed {run.seed}", setting_text(run.setting)]))
                 for run in diverged
             )
-            yield f"{len(diverged)} of {len(method['runs'])} runs of {name} diverged and are left out: {listed}."
-    if any("validation" in method["performance"]["tests"] for method in _analysed(metrics).values()):
+            yield f"{len(diverged)} of {len(method.runs)} runs of {name} diverged and are left out: {listed}."
+    if any("validation" in performance.tests for performance in metrics.performances.values()):
         yield _NO_TEST_ROWS
 
 
-def _main_columns(headline: str, figures: Results) -> list[Column]:
-    columns: list[Column] = [(SCORE_NAMES[name], ("scores", name)) for name in ("accuracy", headline)]
-    columns = [column for column in columns if column[1][1] in figures["scores"]]
-    if figures["confounders"]:
-        columns.append((f"{SCORE_NAMES[headline]}, matched", ("matched", headline)))
-    for name, entry in figures["confounders"].items():
-        title, key = ("Error gap", "error_gap") if "error_gap" in entry else ("Worst cell", "worst_cell_accuracy")
-        columns += [
-            (f"{title}, {name}", ("confounders", name, key)),
-            (f"dcor², {name}", ("confounders", name, "dcor2")),
-        ]
-    return columns
+def _main_figures(headline: str, figures: Figures) -> Titled:
+    found: Titled = {
+        SCORE_NAMES[name]: figures.scores[name] for name in ("accuracy", headline) if name in figures.scores
+    }
+    if figures.confounders:
+        found[f"{SCORE_NAMES[headline]}, matched"] = figures.matched.get(headline)
+    for name, entry in figures.confounders.items():
+        if entry.signed_error is None:
+            found[f"Worst cell, {name}"] = entry.worst_cell_accuracy
+        else:
+            found[f"Error gap, {name}"] = entry.error_gap
+        found[f"dcor², {name}"] = entry.dcor2
+    return found
 
 
-def _all_columns(headline: str, figures: Results) -> list[Column]:
-    columns: list[Column] = [(SCORE_NAMES[name], ("scores", name)) for name in figures["scores"]]
-    columns += [column for column in _main_columns(headline, figures) if column not in columns]
-    for name, entry in figures["confounders"].items():
-        if "mean_cell_accuracy" in entry:
-            columns.append((f"Mean cell, {name}", ("confounders", name, "mean_cell_accuracy")))
-        for key, title in (("dcor2_by_label", f"dcor², {name}, label"), ("signed_error", f"Signed error, {name}")):
-            if len(entry.get(key, ())) <= _MOST_LABEL_COLUMNS:
-                columns += [(f"{title} {part}", ("confounders", name, key, part)) for part in entry.get(key, ())]
-    return columns
+def _all_figures(headline: str, figures: Figures) -> Titled:
+    found = {SCORE_NAMES[name]: score for name, score in figures.scores.items()} | _main_figures(headline, figures)
+    for name, entry in figures.confounders.items():
+        if entry.signed_error is None:
+            found[f"Mean cell, {name}"] = entry.mean_cell_accuracy
+        for title, parts in (
+            (f"dcor², {name}, label", entry.dcor2_by_label),
+            (f"Signed error, {name}", entry.signed_error),
+        ):
+            if parts and len(parts) <= _MOST_LABEL_COLUMNS:
+                found |= {f"{title} {part}": value for part, value in parts.items()}
+    return found
 
 
-def _summary_blocks(metrics: Results) -> list[Block]:
-    warnings = [*_warnings(metrics), *(note for note in metrics["data"]["notes"] if note.startswith("Warning"))]
+def _figure_table(caption: str, header: list[str], rows: Sequence[tuple[list, Titled]], folded: bool = False) -> Table:
+    """Each row is its leading cells and its figures."""
+    titles = dict.fromkeys(title for _, figures in rows for title in figures)
+    return Table(caption, [*header, *titles], [[*cells, *map(figures.get, titles)] for cells, figures in rows], folded)
+
+
+def _summary_blocks(metrics: Metrics) -> list[Block]:
+    warnings = [*_warnings(metrics), *metrics.data.warnings]
     blocks: list[Block] = [Text(warnings, "warning")] if warnings else []
-    methods = _analysed(metrics)
-    if not methods:
-        return blocks
+    methods = metrics.performances
     first = next(iter(methods.values()))
-    headline, audit = first["performance"]["headline"], _first_test(first)["audit"]
-    columns = _main_columns(headline, _first_test(first)["median"])
+    headline, audit = first.headline, first.first_test.audit
     rows = [
-        [name, test, f"{kind} of {seeds}" if seeds > 1 else "one", *(dig(result[kind], *keys) for _, keys in columns)]
-        for test in first["performance"]["tests"]
-        for name, method in methods.items()
-        for result in [method["performance"]["tests"][test]]
-        for seeds in [len(result["seeds"])]
-        for kind in ("median", "worst")[:seeds]
+        ([name, test, f"{kind} of {seeds}" if seeds > 1 else "one"], _main_figures(headline, figures))
+        for test in first.tests
+        for name, performance in methods.items()
+        for result in [performance.tests[test]]
+        for seeds in [len(result.seeds)]
+        for kind, figures in (("median", result.median), ("worst", result.worst))[:seeds]
     ]
-    blocks.append(Table("Held-out results.", ["Method", "Rows", "Seed", *(title for title, _ in columns)], rows))
-    if audit["confounders"]:
+    blocks.append(_figure_table("Held-out results.", ["Method", "Rows", "Seed"], rows))
+    if audit.confounders:
         evenness = (
             "A cell is one class in one stratum of the confounder: a category, or the lower or upper half of an "
             "amount. Cells of under five rows are left out, unless their class has no larger one."
-            if audit["classes"]
+            if audit.classes
             else "The error gap is the range of the mean signed error over the confounder's categories or halves."
         )
         blocks.append(
             Text(
                 f"Matched rows are chosen so that the confounders say next to nothing about the label. {evenness} "
                 "dcor² is the dependence of the features on the confounder within labels, near 0 when there is none, "
-                f"on up to {first['performance']['feature_rows']:,} rows of each fold.",
+                f"on up to {first.feature_rows:,} rows of each fold.",
                 "note",
             )
         )
     if len(rows) > 1:
         blocks.append(_seed_figure(methods, headline))
-    for name in audit["confounders"]:
+    for name in audit.confounders:
         blocks += audit_report.overlap_figures(audit, name)
     return blocks
 
 
-def _seed_figure(methods: Results, headline: str) -> Figure:
+def _seed_figure(methods: Mapping[str, Performance], headline: str) -> Figure:
     figure, (axes,) = new_figure()
-    tests = list(next(iter(methods.values()))["performance"]["tests"])
+    tests = list(next(iter(methods.values())).tests)
     handles = {}
     for position, method in enumerate(methods.values()):
         for index, test in enumerate(tests):
-            result = method["performance"]["tests"][test]
-            values = floats([seed["scores"][headline] for seed in result["seeds"]])
+            result = method.tests[test]
+            values = floats([seed.scores[headline] for seed in result.seeds])
             centre, half = position + (index + 0.5) * 0.8 / len(tests) - 0.4, 0.25 / len(tests)
             spread = centre + np.linspace(-half, half, len(values) + 2)[1:-1]
             (handles[test],) = axes.plot(spread, values, marker(index), color=colour(index), markersize=4, alpha=0.8)
-            axes.hlines(floats([result["median"]["scores"][headline]]), centre - half, centre + half, color="0.2")
+            axes.hlines(floats([result.median.scores[headline]]), centre - half, centre + half, color="0.2")
     name_ticks(axes, list(methods))
     axes.set(xlabel="Method", ylabel=SCORE_NAMES[headline])
     legend(axes, list(handles.values()), tests)
     return Figure(f"{SCORE_NAMES[headline]} of every seed, with a bar at the median.", figure)
 
 
-def _comparison_table(metrics: Results) -> Table:
-    reference, pairs = metrics["comparison"]["reference"], metrics["comparison"]["pairs"]
-    score = SCORE_NAMES[metrics["methods"][reference]["performance"]["headline"]]
-    columns = {f"{score}, change": ("difference", "value")}
-    columns |= {f"95% {end}": ("difference", end) for end in ("low", "high")}
-    caption = f"Each method's mean prediction against that of {reference}, on the same rows. Intervals resample groups."
-    if any("delong" in pair for pair in pairs):
-        names = {f"AUC of {reference}": "first_auc", "AUC": "second_auc", "p": "p_value", "Corrected p": "p_adjusted"}
-        columns |= {title: ("delong", key) for title, key in names.items()}
+def _comparison_table(comparison: Comparison, metrics: Metrics) -> Table:
+    score = SCORE_NAMES[next(iter(metrics.performances.values())).headline]
+    header = ["Method", "Subset", "Rows", f"{score}, change", "95% low", "95% high"]
+    caption = (
+        f"Each method's mean prediction against that of {comparison.reference}, on the same rows. Intervals resample "
+        "groups."
+    )
+    if comparison.pairs[0].delong:
+        header += [f"AUC of {comparison.reference}", "AUC", "p", "Corrected p"]
         caption += " p is DeLong's two-sided test of the AUCs, and is corrected over the methods by Holm's rule."
-    rows = [
-        [pair["method"], f"{pair['test']}: {pair['subset']}", pair["rows"], *(dig(pair, *k) for k in columns.values())]
-        for pair in pairs
-    ]
-    return Table(caption, ["Method", "Subset", "Rows", *columns], rows)
+    rows = []
+    for pair in comparison.pairs:
+        rows.append([pair.method, f"{pair.test}: {pair.subset}", pair.rows, *dataclasses.astuple(pair.difference)])
+        if test := pair.delong:
+            rows[-1] += [test.first_auc, test.second_auc, p_text(test.p_value), p_text(test.p_adjusted)]
+    return Table(caption, header, rows)
 
 
-def _method_sections(name: str, method: Results, data: Results, arrays: Results) -> list[Section]:
-    performance = method["performance"]
-    sections = [Section(f"{name}: held-out rows", _held_out_blocks(performance))]
-    inside: list[Block] = [saliency_figure(arrays, data["spec"])]
-    if features := performance["features"]:
-        inside.append(tsne_figure(arrays["tsne"], arrays["tsne/label"], data["label"], data["classes"]))
+def _inside_blocks(performance: Performance, data: DataDescription, arrays: Arrays) -> list[Block]:
+    blocks: list[Block] = [saliency_figure(arrays, data.spec)]
+    if features := performance.features:
+        blocks.append(tsne_figure(arrays["tsne"], arrays["tsne/label"], data.label, data.classes))
         for index, (confounder, entry) in enumerate(features.items()):
-            inside.append(tsne_figure(arrays["tsne"], arrays[f"tsne/{index}"], confounder, entry["levels"]))
+            blocks.append(tsne_figure(arrays["tsne"], arrays[f"tsne/{index}"], confounder, entry.levels))
         caption = (
             "What the best run's features hold about each confounder, given the label. A probe is fitted afterwards: "
             "a loss below both null losses means that it recovers the confounder."
         )
         header = ["Confounder", "Probe loss", "Probe correlation", "Null loss: mean", "Null loss: random"]
-        rows = [[key, *entry["probe"].values(), entry["mutual_information"]] for key, entry in features.items()]
-        inside.append(Table(caption, [*header, "Mutual information (nats)"], rows))
-    sections.append(Section(f"{name}: what it looks at", inside))
-    return [*sections, Section(f"{name}: training", _training_blocks(method))]
-
-
-def _held_out_blocks(performance: Results) -> list[Block]:
-    blocks: list[Block] = []
-    for position, (test, result) in enumerate(performance["tests"].items()):
-        audit = result["audit"]
-        blocks.append(Text(f"On {test} ({result['rows']:,} rows), for the mean prediction of the chosen runs:"))
-        blocks += [*audit_report.verdict_blocks(audit), *audit_report.score_blocks(audit)]
-        for confounder in audit["confounders"] if position == 0 else ():
-            blocks += audit_report.confounder_blocks(audit, confounder)
-        columns = _all_columns(performance["headline"], result["median"])
-        named = [(str(seed["seed"]), seed["rows"], seed) for seed in result["seeds"]]
-        named += [(kind, None, result[kind]) for kind in ("median", "worst") if len(result["seeds"]) > 1]
-        rows = [[seed, count, *(dig(figures, *keys) for _, keys in columns)] for seed, count, figures in named]
-        header = ["Seed", "Rows", *(title for title, _ in columns)]
-        blocks.append(Table(f"Every seed on {test}.", header, rows, folded=len(rows) > 12))
+        rows = [[key, *dataclasses.astuple(entry.probe), entry.mutual_information] for key, entry in features.items()]
+        blocks.append(Table(caption, [*header, "Mutual information (nats)"], rows))
     return blocks
 
 
-def _training_blocks(method: Results) -> list[Block]:
-    performance = method["performance"]
-    chosen = [run for run in method["runs"] if run["index"] in method["chosen"]]
-    blocks: list[Block] = [*loss_figures(chosen, method["best"])]
-    if sweep := performance["sweep"]:
-        blocks += sweep_figures(sweep, performance["headline"])
-        columns = _main_columns(performance["headline"], _first_test(method)["median"])
-        rows = [
-            [
-                setting_text(entry["setting"]) + (" (chosen)" if entry["chosen"] else ""),
-                test,
-                entry["criterion"],
-                *(dig(result["median"], *keys) for _, keys in columns),
-            ]
-            for entry in sweep
-            for test, result in entry["tests"].items()
+def _held_out_blocks(performance: Performance) -> list[Block]:
+    blocks: list[Block] = []
+    for test, result in performance.tests.items():
+        audit = result.audit
+        blocks.append(Text(f"On {test} ({result.rows:,} rows), for the mean prediction of the chosen runs:"))
+        blocks += [*audit_report.verdict_blocks(audit), *audit_report.score_blocks(audit)]
+        for confounder in audit.confounders if result is performance.first_test else ():
+            blocks += audit_report.confounder_blocks(audit, confounder)
+        seeds: list[tuple[list, Figures]] = [([str(seed.seed), seed.rows], seed) for seed in result.seeds]
+        if len(seeds) > 1:
+            seeds += [(["median", None], result.median), (["worst", None], result.worst)]
+        rows = [(cells, _all_figures(performance.headline, figures)) for cells, figures in seeds]
+        blocks.append(_figure_table(f"Every seed on {test}.", ["Seed", "Rows"], rows, folded=len(rows) > 12))
+    return blocks
+
+
+def _training_blocks(method: MethodMetrics, performance: Performance) -> list[Block]:
+    blocks: list[Block] = [*loss_figures(method.chosen_runs, method.best)]
+    if performance.sweep:
+        blocks += sweep_figures(performance.sweep, performance.headline)
+        settings = [
+            (
+                [setting_text(entry.setting) + " (chosen)" * entry.chosen, test, entry.criterion],
+                _main_figures(performance.headline, result.median),
+            )
+            for entry in performance.sweep
+            for test, result in entry.tests.items()
         ]
         caption = "The median seed of each setting. The choice was made on validation rows alone."
-        blocks.append(Table(caption, ["Setting", "Rows", "Validation criterion", *(t for t, _ in columns)], rows))
+        blocks.append(_figure_table(caption, ["Setting", "Rows", "Validation criterion"], settings))
     rows = [
-        [
-            *(run[key] for key in ("index", "seed", "fold")),
-            setting_text(run["setting"]),
-            "best" if run["index"] == method["best"] else "chosen" if run in chosen else run["status"],
-            *(run[key] for key in ("steps", "best_step", "criterion")),
-        ]
-        for run in method["runs"]
+        [run.index, run.seed, run.fold, setting_text(run.setting), status, run.steps, run.best_step, run.criterion]
+        for run in method.runs
+        for status in ["best" if run.index == method.best else "chosen" if run.index in method.chosen else run.status]
     ]
     header = ["Run", "Seed", "Fold", "Setting", "Status", "Steps", "Step kept", "Validation criterion"]
     return [*blocks, Table("Every run.", header, rows, folded=len(rows) > 8)]
 
 
-def _unit(data: Results) -> str:
-    return "beats" if data["spec"]["source"] == "wfdb" else "rows"
+def _unit(data: DataDescription) -> str:
+    return "beats" if data.spec.source == "wfdb" else "rows"
 
 
-def _data_blocks(metrics: Results) -> list[Block]:
-    data, methods = metrics["data"], metrics["methods"]
-    shape = " × ".join(map(str, data["spec"]["shape"]))
-    blocks: list[Block] = [
-        Text([f"{data['name']} has {data['rows']:,} {_unit(data)} of shape {shape}.", *data["notes"]])
-    ]
-    parts = list(data["folds"][0])
-    rows = [[index, *(fold.get(part) for part in parts)] for index, fold in enumerate(data["folds"])]
+def _data_blocks(metrics: Metrics) -> list[Block]:
+    data, methods = metrics.data, metrics.methods
+    shape = " × ".join(map(str, data.spec.shape))
+    blocks: list[Block] = [Text([f"{data.name} has {data.rows:,} {_unit(data)} of shape {shape}.", *data.notes])]
+    parts = list(data.folds[0])
+    rows = [[index, *(fold.get(part) for part in parts)] for index, fold in enumerate(data.folds)]
     blocks.append(Table("Rows in each part of the split.", ["Fold", *parts], rows))
-    keys = dict.fromkeys(key for m in methods.values() for key, value in m["settings"].items() if value is not None)
+    keys = dict.fromkeys(key for m in methods.values() for key, value in m.settings.items() if value is not None)
     rows = [[key, *(_setting_cell(method, key) for method in methods.values())] for key in keys]
     blocks.append(Table("Settings.", ["Setting", *methods], rows, folded=True))
-    audits = [_first_test(method)["audit"] for method in _analysed(metrics).values()]
-    return [*blocks, *(audit_report.method_text(audit) for audit in audits[:1] if audit["confounders"])]
+    audits = [performance.first_test.audit for performance in metrics.performances.values()]
+    return [*blocks, *(audit_report.method_text(audit) for audit in audits[:1] if audit.confounders)]
 
 
-def _setting_cell(method: Results, key: str) -> str:
-    if swept := dict.fromkeys(f"{run['setting'][key]:g}" for run in method["runs"] if key in run["setting"]):
+def _setting_cell(method: MethodMetrics, key: str) -> str:
+    if swept := dict.fromkeys(f"{run.setting[key]:g}" for run in method.runs if key in run.setting):
         return ", ".join(swept)
-    return "" if (value := method["settings"].get(key)) is None else str(value)
+    return "" if (value := method.settings.get(key)) is None else str(value)

@@ -9,6 +9,8 @@ import pandas as pd
 import pytest
 
 from cibp_jax.data.dataset import Dataset, Fold, InputSpec, Variable
+from cibp_jax.evaluation.latents.findings import Latents
+from cibp_jax.evaluation.records import from_json, jsonable
 from cibp_jax.evaluation.runs.latents import analyse
 from cibp_jax.reporting import latents as report
 from cibp_jax.reporting.page import Figure, write_page
@@ -85,7 +87,7 @@ def analysed(dataset, fold=FOLD, **model):
 
 @pytest.fixture(scope="module")
 def perfect():
-    return analysed(make_dataset()).metrics
+    return jsonable(analysed(make_dataset()).metrics)
 
 
 def test_the_gate_of_a_known_factor_is_found_in_either_polarity(perfect):
@@ -109,7 +111,7 @@ def test_a_disentangled_model_passes_swaps_flips_and_probes(perfect):
 
 
 def test_a_gate_that_tracks_a_factor_without_controlling_it_fails_swaps_and_flips():
-    median = analysed(make_dataset(), mark_in_task_code=True, runs=1).metrics["median"]
+    median = jsonable(analysed(make_dataset(), mark_in_task_code=True, runs=1).metrics)["median"]
     assert median["gates"][MARK]["balanced_accuracy"] == median["probes"]["task_code"][MARK] == 1
     assert median["flips"][MARK]["adds"] == median["flips"][MARK]["removes"] == 0
     assert median["swaps"][MARK] < 0.65
@@ -119,7 +121,9 @@ def test_gates_are_chosen_on_validation_rows_and_scored_on_test_rows():
     dataset = make_dataset()
     mark = dataset.known[0]
     reversed_at_test = dataclasses.replace(mark, values=np.where(np.arange(ROWS) < 360, mark.values, 1 - mark.values))
-    gate = analysed(dataclasses.replace(dataset, known=(reversed_at_test,)), runs=1).metrics["runs"][0]["gates"][MARK]
+    gate = jsonable(analysed(dataclasses.replace(dataset, known=(reversed_at_test,)), runs=1).metrics)["runs"][0][
+        "gates"
+    ][MARK]
     assert (gate["validation_balanced_accuracy"], gate["balanced_accuracy"]) == (1, 0)
 
 
@@ -137,7 +141,7 @@ def test_switches_are_ranked_by_recurrence(perfect):
 
 def test_a_switch_that_repeats_another_is_marked_and_not_drawn():
     metrics, arrays = analysed(make_dataset(), echo=True, runs=1)
-    repeats = {one["name"]: one["repeats"] for one in metrics["switches"]}
+    repeats = {one.name: one.repeats for one in metrics.switches}
     assert repeats == {"switch_0": None, "switch_3": None, "switch_5": "switch_0"}
     assert [f"{name}_real" in arrays for name in repeats] == [True, True, False]
 
@@ -146,17 +150,17 @@ def test_a_level_flipped_in_only_some_runs_has_no_median():
     dataset = make_dataset()
     hidden = (dataset.inputs.reshape(ROWS, -1) @ patterns(PICTURE)[2]).round()
     column = Variable("c", np.where(hidden, 2.0, np.arange(ROWS) % 2), ("a", "b", "hidden"))
-    metrics = analysed(dataclasses.replace(dataset, known=(column,))).metrics
+    metrics = jsonable(analysed(dataclasses.replace(dataset, known=(column,))).metrics)
     assert [list(run["flips"]) for run in metrics["runs"]] == [["c=hidden"], [], []]
     assert metrics["median"]["flips"] == {}
 
 
-def test_judges_are_fitted_once_for_all_methods():
-    dataset, benches = make_dataset(TABLE), {}
-    analyse(HandMade(dataset, runs=1), dataset, [FOLD], benches)
-    first = benches[0]
-    analyse(HandMade(dataset, runs=1, gated=False), dataset, [FOLD], benches)
-    assert benches[0] is first
+def test_reference_models_are_fitted_once_for_all_methods():
+    dataset, samples = make_dataset(TABLE), {}
+    analyse(HandMade(dataset, runs=1), dataset, [FOLD], samples)
+    first = samples[0]
+    analyse(HandMade(dataset, runs=1, gated=False), dataset, [FOLD], samples)
+    assert samples[0] is first
 
 
 CASES = {
@@ -172,10 +176,10 @@ CASES = {
 @pytest.mark.parametrize(("dataset", "fold", "model", "expected"), CASES.values(), ids=CASES)
 def test_saved_results_make_a_report(dataset, fold, model, expected, tmp_path):
     analysis = analysed(dataset, fold, **model)
-    metrics = json.loads(json.dumps(analysis.metrics, allow_nan=False))
+    metrics = analysis.metrics
     np.savez(tmp_path / "arrays.npz", **analysis.arrays)
     arrays = dict(np.load(tmp_path / "arrays.npz", allow_pickle=False))
-    sections = report.sections("vae", {"spec": dataclasses.asdict(dataset.spec)}, metrics, arrays)
+    sections = report.sections("vae", dataset.spec, metrics, arrays)
     write_page(tmp_path / "report.html", "Report", sections)
     html = (tmp_path / "report.html").read_text()
     assert "<b>mark" not in html
@@ -186,7 +190,7 @@ def test_saved_results_make_a_report(dataset, fold, model, expected, tmp_path):
 
 
 def test_the_summary_warns_when_the_code_is_nearly_full(perfect):
-    assert "--units" not in report.summary_lines("vae", perfect)[-1]
+    assert "--units" not in report.summary_lines("vae", from_json(perfect, Latents))[-1]
     full = json.loads(json.dumps(perfect))
     full["runs"][1]["features"]["nearly_full"] = True
-    assert "nearly full in 1 of 3 runs" in report.summary_lines("vae", full)[-1]
+    assert "nearly full in 1 of 3 runs" in report.summary_lines("vae", from_json(full, Latents))[-1]

@@ -11,7 +11,7 @@ from cibp_jax.config.data import DataOptions
 from cibp_jax.data.builtin.catalog import load_builtin
 from cibp_jax.data.dataset import Fold, Variable
 from cibp_jax.evaluation.latents import examples, gates, probes
-from cibp_jax.evaluation.latents.bench import make_bench
+from cibp_jax.evaluation.latents.sample import sample_fold
 
 SEEDS = given(st.integers(0, 10_000))
 QUICK = settings(derandomize=True, deadline=None, max_examples=10)
@@ -30,20 +30,24 @@ def test_the_trigger_is_the_best_gate_by_balanced_accuracy(seed):
 
 @QUICK
 @SEEDS
-def test_ties_and_agreement_match_the_usual_statistics(seed):
+def test_association_and_agreement_match_the_usual_statistics(seed):
     rng = np.random.default_rng(seed)
     gate, other, levels, amount = *rng.integers(2, size=(2, 80)), rng.integers(4, size=80), rng.normal(size=80)
     cramers_v = stats.contingency.association(stats.contingency.crosstab(gate, levels).count)
-    assert gates.tie(gate, Variable("c", levels * 1.0, tuple("abcde")))["strength"] == pytest.approx(cramers_v)
-    assert gates.tie(gate, Variable("c", amount))["strength"] == pytest.approx(abs(stats.pearsonr(gate, amount)[0]))
+    assert gates.association(gate, Variable("c", levels * 1.0, tuple("abcde"))).strength == pytest.approx(cramers_v)
+    assert gates.association(gate, Variable("c", amount)).strength == pytest.approx(
+        abs(stats.pearsonr(gate, amount)[0])
+    )
     assert gates.agreement(gate[:, None], other[:, None]).item() == pytest.approx(matthews_corrcoef(gate, other))
 
 
-def test_constant_gates_and_columns_have_no_tie():
+def test_constant_gates_and_columns_have_no_association():
     constant, varied = np.ones(4), np.array([0.0, 1, 0, 1])
     assert gates.agreement(constant[:, None], constant[:, None]).item() == 0
     assert (
-        gates.tie(constant, Variable("c", varied)) == gates.tie(varied, Variable("c", constant)) == {"strength": None}
+        gates.association(constant, Variable("c", varied))
+        == gates.association(varied, Variable("c", constant))
+        == gates.Association(None)
     )
     assert gates.find_trigger(varied[:, None], constant) is None
 
@@ -54,7 +58,7 @@ def test_usage_counts_units_whose_code_varies(used, full):
     values[0] = 1  # One row in 200 is too few to count.
     values[:, -1] = 1  # Nor does a gate that is always open and says nothing.
     for found in (gates.usage(values, values), gates.usage(values, None)):
-        assert (found["in_use"], found["nearly_full"]) == (used, full)
+        assert (found.in_use, found.nearly_full) == (used, full)
 
 
 def test_scores_skip_missing_rows():
@@ -80,18 +84,18 @@ def test_the_group_probe_pairs_rows_of_groups_that_have_several():
     assert probes.group_probe_rows(np.arange(8), np.arange(8), limit=100) is None
 
 
-def judged(options):
+def reference_scores(options):
     dataset = load_builtin(options)
     train, val, test = (np.flatnonzero(dataset.split == part) for part in ("train", "val", "test"))
-    return make_bench(dataset, Fold(train, val, {"test": test})).summary["judges"]
+    return sample_fold(dataset, Fold(train, val, {"test": test})).reference_scores
 
 
-def test_the_judges_are_fair_on_coloured_digits():
-    assert min(judged(DataOptions(dataset="colored_digits")).values()) >= 0.97
+def test_the_reference_models_are_accurate_on_coloured_digits():
+    assert min(reference_scores(DataOptions(dataset="colored_digits")).values()) >= 0.97
 
 
-def test_the_judges_are_fair_on_coloured_mnist(data_dir):
-    scores = judged(DataOptions(dataset="colored_mnist", data_dir=str(data_dir)))
+def test_the_reference_models_are_accurate_on_coloured_mnist(data_dir):
+    scores = reference_scores(DataOptions(dataset="colored_mnist", data_dir=str(data_dir)))
     assert scores["digit"] >= 0.97
     assert min(scores["color"], scores["colored"]) >= 0.999
 

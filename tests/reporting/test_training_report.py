@@ -2,7 +2,7 @@
 
 import dataclasses
 import html
-import json
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -12,25 +12,19 @@ from hypothesis import strategies as st
 from scipy.special import softmax
 
 from cibp_jax.data.dataset import Dataset, Fold, InputSpec, Variable
-from cibp_jax.evaluation.runs.performance import analyse, compare
+from cibp_jax.engine.plan import Run
+from cibp_jax.evaluation.metrics import MethodMetrics, Metrics
+from cibp_jax.evaluation.records import jsonable
+from cibp_jax.evaluation.runs.job import describe_data, evaluate
+from cibp_jax.protocol import Problem
 from cibp_jax.reporting.training import summary_lines, write_training_report
 
 ROWS = 900
 
 
-@dataclasses.dataclass
-class Run:
-    index: int
-    seed: int
-    fold: int
-    setting: dict
-    status: str = "done"
-    steps: int = 20
-    best_step: int = 10
-    criterion: float = 0.5
-    history: dict = dataclasses.field(
-        default_factory=lambda: {"train/loss": [(10, 1.0), (20, 0.5)], "val/criterion": [(10, 0.5), (20, 0.6)]}
-    )
+def make_run(index, seed, fold, setting):
+    history = {"train/loss": [(10, 1.0), (20, 0.5)], "val/criterion": [(10, 0.5), (20, 0.6)]}
+    return Run(index, seed, fold, setting, "done", 20, 10, 0.5, history=history)
 
 
 @dataclasses.dataclass
@@ -40,6 +34,11 @@ class Linear:
     runs: list
     chosen: list
     categorical: bool = True
+    method = SimpleNamespace(decode=None)
+
+    @property
+    def problem(self):
+        return Problem(None, ("no", "yes") if self.categorical else None, (), 0, False)
 
     @property
     def best(self):
@@ -70,40 +69,34 @@ def make_dataset(shape=(3,), categorical=True, confounded=True):
 
 
 def linear(lam, seeds=1, folds=1, **fields):
-    runs = [Run(seed * folds + fold, seed, fold, {"lam": lam}) for seed in range(seeds) for fold in range(folds)]
+    runs = [make_run(seed * folds + fold, seed, fold, {"lam": lam}) for seed in range(seeds) for fold in range(folds)]
     return Linear(runs, runs, **fields)
 
 
-def report(models, dataset, folds, path):
-    analyses = {name: analyse(model, dataset, folds) for name, model in models.items()}
-    data = {"name": "toy", "rows": ROWS, "label": "y", "classes": dataset.label.levels, "notes": ["A note."]}
-    data |= {"spec": dataclasses.asdict(dataset.spec), "folds": [{"train": len(fold.train)} for fold in folds]}
+def evaluated(models, dataset, folds):
     methods = {
-        name: {
-            "settings": {"recipe": "default"},
-            "runs": [dataclasses.asdict(run) for run in model.runs],
-            "chosen": [run.index for run in model.chosen],
-            "best": model.best.index,
-            "performance": analyses[name].metrics,
-        }
+        name: MethodMetrics({"recipe": "default"}, model.runs, [run.index for run in model.chosen], model.best.index)
         for name, model in models.items()
     }
-    metrics = {"data": data, "methods": methods, "comparison": compare(analyses, dataset, folds)}
-    metrics = json.loads(json.dumps(metrics, allow_nan=False))
-    write_training_report(path, metrics, {name: {"performance": a.arrays} for name, a in analyses.items()})
-    return metrics, html.unescape(path.read_text(encoding="utf-8"))
+    return evaluate(Metrics(describe_data("toy", dataset, folds), methods), models, dataset, folds)
+
+
+def report(models, dataset, folds, path):
+    results = evaluated(models, dataset, folds)
+    write_training_report(path, results)
+    return results.metrics, html.unescape(path.read_text(encoding="utf-8"))
 
 
 FOLD = Fold(np.arange(100), np.arange(100, 200), {"test": np.arange(200, 600), "test_reversed": np.arange(600, 900)})
 
 
 def test_two_methods_with_a_sweep_and_a_diverged_run(tmp_path):
-    runs = [Run(2 * seed + lam, seed, 0, {"lam": lam}) for seed in range(3) for lam in (0, 1)]
+    runs = [make_run(2 * seed + lam, seed, 0, {"lam": lam}) for seed in range(3) for lam in (0, 1)]
     runs[5].status = "diverged"
     dataset = make_dataset()
     models = {"fair": Linear(runs, [runs[1], runs[3]]), "plain": linear(0, seeds=3)}
     metrics, page = report(models, dataset, [FOLD], tmp_path / "report.html")
-    plain, fair = (metrics["methods"][name]["performance"] for name in ("plain", "fair"))
+    plain, fair = (jsonable(metrics.performances[name]) for name in ("plain", "fair"))
 
     inputs, truth = dataset.inputs[200:600], dataset.label.values[200:600]
     accuracies = [np.mean((inputs[:, :2].sum(axis=1) + 0.05 * seed > 0) == truth) for seed in range(3)]
@@ -119,10 +112,10 @@ def test_two_methods_with_a_sweep_and_a_diverged_run(tmp_path):
     assert blind < 0.02 < 0.4 < leaning
     assert [entry["chosen"] for entry in fair["sweep"]] == [False, True]
 
-    assert metrics["comparison"]["reference"] == "plain"
-    pair = next(pair for pair in metrics["comparison"]["pairs"] if pair["test"] == "test_reversed")
-    assert pair["difference"]["low"] > 0.2
-    assert pair["delong"]["p_value"] < 1e-6
+    assert metrics.comparison.reference == "plain"
+    pair = next(pair for pair in metrics.comparison.pairs if pair.test == "test_reversed")
+    assert pair.difference.low > 0.2
+    assert pair.delong.p_value < 1e-6
     for text in (page, "\n".join(summary_lines(metrics))):
         assert "1 of 6 runs of fair diverged and are left out: run 5, seed 2, lam=1" in text
         assert "test_reversed" in text
@@ -130,7 +123,9 @@ def test_two_methods_with_a_sweep_and_a_diverged_run(tmp_path):
 
 def test_predictions_are_pooled_over_folds_and_features_are_not():
     folds = [Fold(np.arange(0), np.arange(0), {"test": rows}) for rows in np.split(np.arange(600), 3)]
-    test = analyse(linear(0, seeds=2, folds=3), make_dataset(), folds).metrics["tests"]["test"]
+    test = jsonable(
+        evaluated({"a": linear(0, seeds=2, folds=3)}, make_dataset(), folds).metrics.performances["a"].first_test
+    )
     assert [(seed["rows"], seed["runs"]) for seed in test["seeds"]] == [(600, [0, 1, 2]), (600, [3, 4, 5])]
     assert test["median"]["confounders"]["c"]["dcor2"] > 0.4  # Pooled, the folds' offsets would hide it.
 
@@ -139,11 +134,11 @@ def test_regression_gives_the_signed_error_of_each_group(tmp_path):
     dataset = make_dataset(categorical=False)
     models = {"plain": linear(0, categorical=False), "fair": linear(1, categorical=False)}
     metrics, page = report(models, dataset, [FOLD._replace(tests={})], tmp_path / "report.html")
-    errors = metrics["methods"]["plain"]["performance"]["tests"]["validation"]["median"]["confounders"]["c"]
+    errors = metrics.performances["plain"].tests["validation"].median.confounders["c"]
     error = (dataset.inputs[:, :2].sum(axis=1) - dataset.label.values)[FOLD.val]
     boy = dataset.inputs[FOLD.val, 1] == 1
-    assert errors["signed_error"] == pytest.approx({"girl": error[~boy].mean(), "boy": error[boy].mean()})
-    assert errors["error_gap"] == pytest.approx(error[boy].mean() - error[~boy].mean())
+    assert errors.signed_error == pytest.approx({"girl": error[~boy].mean(), "boy": error[boy].mean()})
+    assert errors.error_gap == pytest.approx(error[boy].mean() - error[~boy].mean())
     assert "no test rows" in page
 
 
@@ -164,9 +159,8 @@ def test_any_test_set_can_be_analysed_however_small_or_incomplete(rows, categori
         dataset.label.values[:rows] = 1
     dataset = dataclasses.replace(dataset, groups=np.arange(ROWS) // group_size)
     folds = [FOLD._replace(tests={"test": np.arange(rows)})]
-    analysis = analyse(linear(0, categorical=categorical), dataset, folds)
-    json.dumps([analysis.metrics, compare({"a": analysis, "b": analysis}, dataset, folds)], allow_nan=False)
-    assert analysis.metrics["tests"]["test"]["rows"] == rows
+    metrics, _ = evaluated(dict.fromkeys("ab", linear(0, categorical=categorical)), dataset, folds)
+    assert metrics.performances["a"].first_test.rows == rows
 
 
 def test_a_report_on_one_test_row_with_no_confounder_recorded(tmp_path):

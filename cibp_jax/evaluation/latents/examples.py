@@ -1,9 +1,11 @@
 """The rows that a latent analysis looks at, and the one score that it gives to a guess at a column."""
 
 import math
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
+from sklearn.metrics import r2_score
 
 from cibp_jax.data.dataset import Dataset, Variable
 
@@ -55,7 +57,12 @@ def score(truth: Variable, guess: np.ndarray) -> float | None:
     values, guess = truth.values[recorded], guess[recorded]
     if truth.categorical:
         return share(values == guess)
-    return float(1 - np.mean((values - guess) ** 2) / values.var()) if len(values) and np.ptp(values) else None
+    return float(r2_score(values, guess)) if len(values) and np.ptp(values) else None
+
+
+def scores_of(truths: Iterable[Variable], guesses: dict[str, np.ndarray]) -> dict[str, float | None]:
+    """The `score` of each column that has a guess."""
+    return {truth.name: score(truth, guesses[truth.name]) for truth in truths if truth.name in guesses}
 
 
 def chance(truth: Variable) -> float | None:

@@ -1,10 +1,9 @@
 """The examples that the report draws. They are the first test rows that fit each figure, not the best-looking."""
 
-from typing import Any
-
 import numpy as np
 
 from cibp_jax.evaluation.latents import gates as gating
+from cibp_jax.evaluation.latents.findings import Switch
 from cibp_jax.evaluation.latents.study import WORTH_FLIPPING, Study
 
 _SWAP_DONORS = 6
@@ -13,9 +12,9 @@ _AVERAGED = 200
 _LONGEST_SIDE = {3: 128, 4: 48}  # By the length of an example's shape. Larger pictures and volumes are thinned.
 
 
-def gallery(study: Study, switches: list[dict[str, Any]]) -> dict[str, np.ndarray]:
+def gallery(study: Study, switches: list[Switch]) -> dict[str, np.ndarray]:
     """Arrays by name. Those of examples are (figure rows, figure columns, *shape)."""
-    test = study.bench.test
+    test = study.sample.test
     rows = _spread_over(test.label.values if test.label.categorical else None, len(test.inputs), _shown(study))
     grids = {"reconstructions": np.stack([test.inputs[rows], study.reconstruct(rows)]), **_swaps(study, rows)}
     shown = _best_triggers(study)
@@ -27,12 +26,12 @@ def gallery(study: Study, switches: list[dict[str, Any]]) -> dict[str, np.ndarra
             versions = test.inputs[both], study.reconstruct(both), study.reconstruct(both, flip=trigger.unit)
             grids[f"trigger_{number}"] = np.stack(versions)[:, _alternately(len(having), len(lacking))]
     for switch in switches:
-        if "flip" in switch:
-            grids |= _switch(study, switch["unit"])
+        if switch.flip:
+            grids |= _switch(study, switch.unit)
     arrays = {name: _thinned(grid) for name, grid in grids.items()}
     arrays["trigger_factors"] = np.array([factor.name for factor in shown], str)
     if test.inputs.ndim == 2:  # The columns of a table are drawn in standard deviations.
-        fit = study.bench.probe_fit.inputs.astype(float)
+        fit = study.sample.probe_fit.inputs.astype(float)
         arrays |= {"feature_mean": fit.mean(0), "feature_spread": fit.std(0)}
     if study.has_gates:
         arrays |= _gate_rates(study)
@@ -41,7 +40,7 @@ def gallery(study: Study, switches: list[dict[str, Any]]) -> dict[str, np.ndarra
 
 def _shown(study: Study) -> int:
     """Examples across a figure. A volume takes the room of three pictures."""
-    return 4 if study.bench.test.inputs.ndim > 4 else 10
+    return 4 if study.sample.test.inputs.ndim > 4 else 10
 
 
 def _spread_over(classes: np.ndarray | None, rows: int, count: int) -> np.ndarray:
@@ -60,7 +59,7 @@ def _alternately(first: int, second: int) -> np.ndarray:
 
 
 def _swaps(study: Study, task_rows: np.ndarray) -> dict[str, np.ndarray]:
-    test = study.bench.test
+    test = study.sample.test
     # Donors that differ in a known column, and from the first example, show what the confounder code carries.
     levels = next((column.values for column in test.columns if column.categorical), np.zeros(len(test.inputs)))
     others = np.setdiff1d(np.arange(len(levels)), task_rows) if len(levels) > len(task_rows) else task_rows
@@ -90,7 +89,7 @@ def _best_triggers(study: Study) -> dict[gating.Factor, gating.Trigger]:
 
 def _switch(study: Study, unit: int) -> dict[str, np.ndarray]:
     """Row 0 of each grid has the gate on and row 1 has it off."""
-    gate, inputs = study.codes["gates"][:, unit] > 0, study.bench.test.inputs
+    gate, inputs = study.codes["gates"][:, unit] > 0, study.sample.test.inputs
     rows = np.arange(min(_AVERAGED, len(study.edited.inputs)))
     plain, flipped = study.reconstruct(rows), study.reconstruct(rows, flip=unit)
     is_on = gate[rows].reshape(-1, *[1] * (inputs.ndim - 1))
@@ -108,7 +107,7 @@ def _gate_rates(study: Study) -> dict[str, np.ndarray]:
     """How often each gate is open: in all rows, then in the rows of each level of each categorical column."""
     gates = study.codes["gates"]
     rates = {"all rows": gates.mean(0, float)}
-    for column in (*study.bench.test.columns, study.bench.test.label):
+    for column in (*study.sample.test.columns, study.sample.test.label):
         rates |= {f"{column.name} = {level}": rate for level, rate in gating.means_by_level(gates, column).items()}
     return {"gate_rates": np.array(list(rates.values())), "gate_rate_groups": np.array(list(rates), str)}
 

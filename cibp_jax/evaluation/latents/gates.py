@@ -1,10 +1,11 @@
 """What 0/1 gates of shape (rows, K) tell: which are in use, which track a column, and which recur in other runs."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from cibp_jax.data.dataset import Variable
+from cibp_jax.evaluation.latents.findings import Association, Usage
 
 RARE = 0.01  # A gate that is open in fewer rows than this share is not in use.
 NEARLY_FULL = 0.9
@@ -61,7 +62,7 @@ def find_trigger(gates: np.ndarray, presence: np.ndarray) -> Trigger | None:
     if scores is None:
         return None
     either_way = np.maximum(scores, 1 - scores)
-    unit = int(either_way.round(9).argmax())  # A tie goes to the earlier unit, as switches come first.
+    unit = int(either_way.round(9).argmax())  # Among equals the earlier unit wins, as switches come first.
     return Trigger(unit, bool(scores[unit] >= 0.5), float(either_way[unit]))
 
 
@@ -75,13 +76,13 @@ def varying_units(gates: np.ndarray) -> np.ndarray:
     return np.flatnonzero((rates >= RARE) & (rates <= 1 - RARE))
 
 
-def usage(code: np.ndarray, gates: np.ndarray | None) -> dict[str, Any]:
+def usage(code: np.ndarray, gates: np.ndarray | None) -> Usage:
     """How much of the truncation K is used. A unit is in use if its code varies: an open gate alone may say nothing."""
     in_use = int(np.sum(code.var(0) > _ACTIVE_VARIANCE))
-    found = {"units": code.shape[1], "in_use": in_use, "nearly_full": in_use >= NEARLY_FULL * code.shape[1]}
+    units, nearly_full = code.shape[1], in_use >= NEARLY_FULL * code.shape[1]
     if gates is None:
-        return found
-    return {**found, "varying": len(varying_units(gates)), "active_per_row": float(gates.sum(1).mean())}
+        return Usage(units, in_use, nearly_full)
+    return Usage(units, in_use, nearly_full, len(varying_units(gates)), float(gates.sum(1).mean()))
 
 
 def means_by_level(values: np.ndarray, column: Variable) -> dict[str, np.ndarray]:
@@ -90,19 +91,19 @@ def means_by_level(values: np.ndarray, column: Variable) -> dict[str, np.ndarray
     return {level: values[chosen].mean(0, float) for level, chosen in rows.items() if chosen.any()}
 
 
-def tie(gate: np.ndarray, column: Variable) -> dict[str, Any]:
-    """How one gate goes with a column. `strength` runs from 0 to 1: Cramér's V, or the absolute correlation."""
+def association(gate: np.ndarray, column: Variable) -> Association:
+    """How one gate goes with a column."""
     recorded = np.flatnonzero(~np.isnan(column.values))
     gate, column = gate[recorded].astype(float), column.take(recorded)
     if not len(gate) or not np.ptp(gate) or not np.ptp(column.values):
-        return {"strength": None}
+        return Association(None)
     if column.levels is None:
         strength = abs(np.corrcoef(gate, column.values)[0, 1])
         on, off = (float(column.values[gate == state].mean()) for state in (1, 0))
-        return {"strength": float(strength), "mean_when_on": on, "mean_when_off": off}
+        return Association(float(strength), on, off)
     rates = {level: float(rate) for level, rate in means_by_level(gate, column).items()}
     expected = np.array([rates.get(level, 0) for level in column.levels])[column.values.astype(int)]
-    return {"strength": float(expected.std() / gate.std()), "on_by_level": rates}
+    return Association(float(expected.std() / gate.std()), on_by_level=rates)
 
 
 def agreement(gates: np.ndarray, other_gates: np.ndarray) -> np.ndarray:

@@ -1,14 +1,15 @@
-"""One trained VAE on one bench: probes of its codes, and what happens when codes are swapped or a gate is flipped."""
+"""One trained VAE on its fold's rows: probes of its codes, swaps of its codes and flips of its gates."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from cibp_jax.evaluation.latents import gates as gating
-from cibp_jax.evaluation.latents.bench import Bench
-from cibp_jax.evaluation.latents.examples import score, share
+from cibp_jax.evaluation.latents.examples import chance, scores_of, share
+from cibp_jax.evaluation.latents.findings import CodeFigures, FlipScores, GateScores, Reconstruction, RowCounts
 from cibp_jax.evaluation.latents.probes import group_probe, probe
+from cibp_jax.evaluation.latents.sample import FoldSample
 
 CODES = ("task_code", "confounder_code")
 FLIPPED_ROWS = 1000
@@ -26,19 +27,19 @@ class Autoencoder(NamedTuple):
 class Flip(NamedTuple):
     """What is read from the first test rows' reconstructions after one gate is turned the other way in each."""
 
-    verdicts: dict[str, np.ndarray]  # The judges'.
+    readings: dict[str, np.ndarray]  # The reference models'.
     prediction: np.ndarray  # The VAE's own.
 
 
 class Study:
-    """Encodes the bench once. `metrics` gives every figure for the run."""
+    """Encodes the sample once. `figures` gives every figure for the run."""
 
-    def __init__(self, model: Autoencoder, bench: Bench, flipped_rows: int = FLIPPED_ROWS) -> None:
-        self.model, self.bench = model, bench
-        self.fit_codes, self.codes = model.encode(bench.probe_fit.inputs), model.encode(bench.test.inputs)
-        self.edited = bench.test.head(flipped_rows)
+    def __init__(self, model: Autoencoder, sample: FoldSample, flipped_rows: int = FLIPPED_ROWS) -> None:
+        self.model, self.sample = model, sample
+        self.fit_codes, self.codes = model.encode(sample.probe_fit.inputs), model.encode(sample.test.inputs)
+        self.edited = sample.test.head(flipped_rows)
         reconstructions = self.reconstruct()
-        self.verdicts = bench.judges(reconstructions)
+        self.readings = sample.references(reconstructions)
         self._second_prediction = model.encode(reconstructions)["prediction"]
         self._error = float(np.sqrt(np.mean((reconstructions - self.edited.inputs) ** 2, dtype=float)))
         self._flips: dict[int, Flip] = {}
@@ -49,7 +50,7 @@ class Study:
 
     @property
     def val_gates(self) -> np.ndarray:
-        return self.fit_codes["gates"][: len(self.bench.val.inputs)]
+        return self.fit_codes["gates"][: len(self.sample.val.inputs)]
 
     def reconstruct(self, rows: np.ndarray | None = None, flip: int | None = None) -> np.ndarray:
         """Test rows decoded from their own codes, with gate `flip` turned the other way. Default: the edited rows."""
@@ -65,11 +66,14 @@ class Study:
     def flip(self, unit: int) -> Flip:
         if unit not in self._flips:
             flipped = self.reconstruct(flip=unit)
-            self._flips[unit] = Flip(self.bench.judges(flipped), self.model.encode(flipped)["prediction"])
+            self._flips[unit] = Flip(self.sample.references(flipped), self.model.encode(flipped)["prediction"])
         return self._flips[unit]
 
     def prediction_after(self, flip: Flip) -> dict[str, float | None]:
-        """How the prediction for a flipped reconstruction compares with those for the input and its reconstruction."""
+        """How the prediction for a flipped reconstruction compares with those for the input and its reconstruction.
+
+        These are the fields of a `PredictionChange`.
+        """
         before = {
             "": self.codes["prediction"][: len(self.edited.inputs)],
             "_of_reconstruction": self._second_prediction,
@@ -80,35 +84,38 @@ class Study:
 
     def triggers(self) -> dict[gating.Factor, gating.Trigger]:
         """For each factor, the gate that tells it best on validation rows."""
-        columns = self.bench.val.columns
+        columns = self.sample.val.columns
         factors = gating.factors_of(columns) if self.has_gates else []
         found = {factor: gating.find_trigger(self.val_gates, factor.presence(columns)) for factor in factors}
         return {factor: trigger for factor, trigger in found.items() if trigger}
 
     def held_out_accuracy(self, factor: gating.Factor, trigger: gating.Trigger) -> float | None:
-        return trigger.accuracy(self.codes["gates"], factor.presence(self.bench.test.columns))
+        return trigger.accuracy(self.codes["gates"], factor.presence(self.sample.test.columns))
 
-    def metrics(self) -> dict[str, Any]:
-        triggers = self.triggers()
-        return {
-            "reconstruction": {"rms_error": self._error, "keeps": self._scores(self.verdicts)},
-            "features": gating.usage(self.codes["confounder_code"], self.codes.get("gates")),
-            "active_by_level": self._active_by_level(),
-            "probes": {code: self._probes(code) for code in CODES},
-            "group_probes": self._group_probes(),
-            "swaps": self._swaps(),
-            "gates": {factor.name: self._trigger_scores(factor, trigger) for factor, trigger in triggers.items()},
-            "flips": {
+    def figures(self, bounds: dict[str, float | None], bound_rows: int) -> CodeFigures:
+        triggers, sample = self.triggers(), self.sample
+        val, test, flipped = (len(examples.inputs) for examples in (sample.val, sample.test, self.edited))
+        return CodeFigures(
+            reconstruction=Reconstruction(self._error, scores_of(self.edited.variables, self.readings)),
+            features=gating.usage(self.codes["confounder_code"], self.codes.get("gates")),
+            active_by_level=self._active_by_level(),
+            probes={code: self._probes(code) for code in CODES},
+            group_probes=self._group_probes(),
+            swaps=self._swaps(),
+            gates={factor.name: self._trigger_scores(factor, trigger) for factor, trigger in triggers.items()},
+            flips={
                 factor.name: self._flip_scores(factor, trigger.unit)
                 for factor, trigger in triggers.items()
-                if factor.column in self.verdicts
+                if factor.column in self.readings
                 and (factor.name == factor.column or trigger.validation_accuracy >= WORTH_FLIPPING)
             },
-        }
-
-    def _scores(self, verdicts: dict[str, np.ndarray]) -> dict[str, float | None]:
-        judged = [truth for truth in self.edited.variables if truth.name in verdicts]
-        return {truth.name: score(truth, verdicts[truth.name]) for truth in judged}
+            bounds=bounds,
+            rows=RowCounts(sample.reference_rows, val, test, flipped, bound_rows),
+            references=sample.reference_scores,
+            chance={truth.name: chance(truth) for truth in sample.test.variables},
+            group_chance=chance(sample.group) if sample.group else None,
+            scored_on=sample.scored_on,
+        )
 
     def _active_by_level(self) -> dict[str, dict[str, float]]:
         if not self.has_gates:
@@ -116,46 +123,41 @@ class Study:
         active = self.codes["gates"].sum(1)
         return {
             column.name: {level: float(mean) for level, mean in gating.means_by_level(active, column).items()}
-            for column in self.bench.test.variables
+            for column in self.sample.test.variables
             if column.categorical
         }
 
     def _probes(self, code: str) -> dict[str, float | None]:
-        pairs = zip(self.bench.probe_fit.variables, self.bench.test.variables, strict=True)
+        pairs = zip(self.sample.probe_fit.variables, self.sample.test.variables, strict=True)
         return {truth.name: probe(self.fit_codes[code], fit, self.codes[code], truth) for fit, truth in pairs}
 
     def _group_probes(self) -> dict[str, float | None]:
-        if self.bench.group is None or self.bench.group_inputs is None:
+        if self.sample.group is None or self.sample.group_inputs is None:
             return {}
-        codes = self.model.encode(self.bench.group_inputs)
-        return {code: group_probe(codes[code], self.bench.group) for code in CODES}
+        codes = self.model.encode(self.sample.group_inputs)
+        return {code: group_probe(codes[code], self.sample.group) for code in CODES}
 
     def _swaps(self) -> dict[str, float | None]:
         """A swap should show the true label of the task code's donor, and every other column of the other donor."""
-        test = self.bench.test.head(2 * len(self.edited.inputs))
+        test = self.sample.test.head(2 * len(self.edited.inputs))
         task_rows = np.arange(len(test.inputs))
         confounder_rows = np.roll(task_rows, 1)  # The rows are in random order, so these are random pairs.
-        verdicts = self.bench.judges(self.swap(task_rows, confounder_rows))
+        readings = self.sample.references(self.swap(task_rows, confounder_rows))
         truths = (test.label, *(column.take(confounder_rows) for column in test.columns))
-        return {truth.name: score(truth, verdicts[truth.name]) for truth in truths if truth.name in verdicts}
+        return scores_of(truths, readings)
 
-    def _trigger_scores(self, factor: gating.Factor, trigger: gating.Trigger) -> dict[str, Any]:
-        return {
-            "gate": gating.switch_name(trigger.unit),
-            "level": factor.level,
-            "open_means_present": trigger.open_means_present,
-            "validation_balanced_accuracy": trigger.validation_accuracy,
-            "balanced_accuracy": self.held_out_accuracy(factor, trigger),
-        }
+    def _trigger_scores(self, factor: gating.Factor, trigger: gating.Trigger) -> GateScores:
+        accuracies = trigger.validation_accuracy, self.held_out_accuracy(factor, trigger)
+        return GateScores(*accuracies, gating.switch_name(trigger.unit), factor.level, trigger.open_means_present)
 
-    def _flip_scores(self, factor: gating.Factor, unit: int) -> dict[str, float | None]:
-        """A flip works if the judge sees the row's true state before it, and the opposite after."""
+    def _flip_scores(self, factor: gating.Factor, unit: int) -> FlipScores:
+        """A flip works if the reference model sees the row's true state before it, and the opposite after."""
         flip, presence = self.flip(unit), factor.presence(self.edited.columns)
-        before, after = (verdicts[factor.column] == factor.position for verdicts in (self.verdicts, flip.verdicts))
+        before, after = (readings[factor.column] == factor.position for readings in (self.readings, flip.readings))
         works = (before == presence) & (after != before)
-        return {
-            "adds": share(works[presence == 0]),
-            "removes": share(works[presence == 1]),
-            "adds_or_removes": share(works[~np.isnan(presence)]),
+        return FlipScores(
+            adds=share(works[presence == 0]),
+            removes=share(works[presence == 1]),
+            adds_or_removes=share(works[~np.isnan(presence)]),
             **self.prediction_after(flip),
-        }
+        )

@@ -7,9 +7,8 @@ import numpy as np
 from cibp_jax.data.builtin.artefacts import PACING_STIMULUS
 from cibp_jax.experiments.common.job import Arm
 from cibp_jax.reporting.examples import draw_examples
-from cibp_jax.reporting.latents_parts import Results
 from cibp_jax.reporting.page import Block, Figure, Section, Text, new_figure
-from cibp_jax.reporting.wording import dig, number
+from cibp_jax.reporting.wording import number
 
 _STATES = ("Without the stimulus", "With the stimulus")
 
@@ -41,12 +40,12 @@ def ecg_sections(ibp: Arm, gaussian: Arm) -> list[Section]:
 
 
 def _trigger_blocks(arm: Arm, row: int) -> list[Block]:
-    trigger = dig(Results({}, arm.metrics["latents"], {}).best, "gates", "artefact")
-    if not trigger:
+    trigger = arm.latents.best_run.gates.get("artefact")
+    if not trigger or not trigger.gate:
         return [Text("The validation rows lack beats with or without the stimulus, so no unit was found.", "warning")]
     codes = arm.apply(arm.trained.best, np.array([row]))
     gates = codes["gates"][0]
-    is_trigger = np.arange(len(gates)) == int(trigger["gate"].rpartition("_")[2])
+    is_trigger = np.arange(len(gates)) == int(trigger.gate.rpartition("_")[2])
     versions = {
         "(b) Its own codes": gates,
         "(c) The triggering unit flipped": np.where(is_trigger, 1 - gates, gates),
@@ -55,10 +54,10 @@ def _trigger_blocks(arm: Arm, row: int) -> list[Block]:
     }
     confounder_codes = np.array(list(versions.values())) * codes["slab"]
     decoded = arm.trained.decode(arm.trained.best, codes["task_code"].repeat(len(versions), 0), confounder_codes)
-    meaning = "present" if trigger["open_means_present"] else "absent"
+    meaning = "present" if trigger.open_means_present else "absent"
     text = (
-        f"The best gate for the stimulus is {trigger['gate']}, with a held-out balanced accuracy of "
-        f"{number(trigger['balanced_accuracy'])}, where chance is 0.5. On means that the stimulus is {meaning}."
+        f"The best gate for the stimulus is {trigger.gate}, with a held-out balanced accuracy of "
+        f"{number(trigger.balanced_accuracy)}, where chance is 0.5. On means that the stimulus is {meaning}."
     )
     caption, titles = "(a), in black, is a beat with no stimulus.", list(versions)
     return [

@@ -9,16 +9,20 @@ from cibp_jax.reporting.page import Figure, colour, marker, new_figure
 from cibp_jax.reporting.plots import floats, legend, name_ticks
 
 
-def curves(caption: str, lines: Mapping[str, Any], levels: Sequence[float] = (), **axes_options: Any) -> Figure:
+def curves(
+    caption: str,
+    lines: Mapping[str, Sequence[Sequence[float]] | np.ndarray],
+    levels: Sequence[float] = (),
+    **axes_options: Any,
+) -> Figure:
     """Each line is rows of (x, y), or of (x, y, dashed y). `levels` are dotted across."""
     figure, (axes,) = new_figure()
     handles = []
     for index, line in enumerate(lines.values()):
         x, *heights = floats(line).T
-        style: dict[str, Any] = {"color": colour(index), "marker": marker(index), "markersize": 3.5}
-        handles += axes.plot(x, heights[0], **style)
+        handles += axes.plot(x, heights[0], color=colour(index), marker=marker(index), markersize=3.5)
         for dashed in heights[1:]:
-            axes.plot(x, dashed, linestyle="--", **style)
+            axes.plot(x, dashed, linestyle="--", color=colour(index), marker=marker(index), markersize=3.5)
     for level in levels:
         axes.axhline(level, color="0.4", linestyle=":", linewidth=1)
     axes.set(**axes_options)
@@ -29,7 +33,9 @@ def curves(caption: str, lines: Mapping[str, Any], levels: Sequence[float] = (),
     return Figure(caption, figure)
 
 
-def dots(caption: str, samples: Mapping[str, Sequence[float]], ylabel: str, levels: Sequence[float] = ()) -> Figure:
+def dots(
+    caption: str, samples: Mapping[str, Sequence[float | None]], ylabel: str, levels: Sequence[float] = ()
+) -> Figure:
     """A dot for each run of each method, with a bar at the median."""
     figure, (axes,) = new_figure()
     for index, sample in enumerate(map(floats, samples.values())):

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from cibp_jax.api.results import saved_arrays
+from cibp_jax.api.saved import read_results
 from cibp_jax.api.train import train
 from cibp_jax.config.data import DataOptions
 from cibp_jax.config.reproduce import ReproduceOptions
@@ -15,9 +15,12 @@ from cibp_jax.data.dataset import Dataset, Fold
 from cibp_jax.data.load import load_dataset
 from cibp_jax.data.splits import make_folds
 from cibp_jax.engine.plan import Run
+from cibp_jax.evaluation.analysis import Arrays
 from cibp_jax.evaluation.conditioning import principal_components
 from cibp_jax.evaluation.dependence import dcor2_within, mutual_information_within
-from cibp_jax.reporting.wording import dig
+from cibp_jax.evaluation.latents.findings import Latents
+from cibp_jax.evaluation.metrics import HeldOut, Metrics, Performance
+from cibp_jax.evaluation.records import read_record
 
 _INFORMATION_COMPONENTS = 4  # Nearest-neighbour estimates of mutual information fail in many dimensions.
 
@@ -35,11 +38,12 @@ class Job:
         keywords["data_seed"] = options.data_seed
         self._data = DataOptions.pick(keywords)
         self.model = train(workdir=workdir_of(options) / folder, quiet=options.quiet, **keywords)
-        self.metrics = self.model.metrics
+        self.metrics = read_record(self.model.files.metrics_file, Metrics)
 
     @functools.cached_property
-    def arrays(self) -> dict[str, dict[str, dict[str, np.ndarray]]]:
-        return saved_arrays(self.model)
+    def arrays(self) -> dict[tuple[str, str], Arrays]:
+        results = read_results(self.model.files)
+        return results.arrays if results else {}
 
     @functools.cached_property
     def dataset(self) -> Dataset:
@@ -58,22 +62,25 @@ class Arm:
 
     def __init__(self, job: Job, name: str) -> None:
         self.job, self.name = job, name
-        self.trained, self.metrics = job.model.trained[name], job.metrics["methods"][name]
+        self.trained, self.metrics = job.model.trained[name], job.metrics.methods[name]
 
     @property
-    def arrays(self) -> dict[str, dict[str, np.ndarray]]:
-        return self.job.arrays[self.name]
+    def performance(self) -> Performance:
+        return self.job.metrics.performances[self.name]
 
-    def test(self, name: str = "test") -> dict[str, Any]:
-        return self.metrics["performance"]["tests"][name]
+    @property
+    def latents(self) -> Latents:
+        assert self.metrics.latents, f"{self.name} has no decoder."
+        return self.metrics.latents
 
-    def by_seed(self, *keys: str, test: str = "test") -> list[Any]:
-        """A figure of the performance analysis, for each seed."""
-        return [dig(seed, *keys) for seed in self.test(test)["seeds"]]
+    def arrays(self, analysis: str = "performance") -> Arrays:
+        return self.job.arrays[self.name, analysis]
 
-    def latent(self, *keys: str) -> Any:
-        """A figure of the latent analysis: the median over the runs, or None."""
-        return dig(self.metrics["latents"]["median"], *keys)
+    def test(self, name: str = "test") -> HeldOut:
+        return self.performance.tests[name]
+
+    def by_seed(self, score: str, test: str = "test") -> list[float]:
+        return [seed.scores[score] for seed in self.test(test).seeds]
 
     def apply(self, run: Run, rows: np.ndarray) -> dict[str, np.ndarray]:
         return self.trained.apply(run, self.job.dataset.inputs[rows])
@@ -88,11 +95,9 @@ class Arm:
         return np.mean([curve[: min(map(len, curves))] for curve in curves], axis=0)
 
 
-def dependence(features: np.ndarray, dataset: Dataset, rows: np.ndarray) -> dict[str, dict[str, float]]:
-    """The supplement's measures of how `features` depend on the first confounder, in each class of `rows`."""
+def dependence(features: np.ndarray, dataset: Dataset, rows: np.ndarray) -> tuple[dict[str, float], dict[str, float]]:
+    """The supplement's dcor² and mutual information of `features` and the first confounder, in each class."""
     label, confounder = dataset.label.take(rows), dataset.confounders[0].take(rows)
     leading = principal_components(np.asarray(features, np.float64), _INFORMATION_COMPONENTS)
-    return {
-        "dcor2": dcor2_within(features, confounder, label, unbiased=False).by_label,
-        "mutual_information": mutual_information_within(leading, confounder, label).by_label,
-    }
+    dcor2 = dcor2_within(features, confounder, label, unbiased=False)
+    return dcor2.by_label, mutual_information_within(leading, confounder, label).by_label

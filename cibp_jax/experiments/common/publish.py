@@ -1,12 +1,10 @@
 """An experiment's report.html and results.json."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from cibp_jax import __version__
 from cibp_jax.config.reproduce import ReproduceOptions
-from cibp_jax.engine.workdir import write_json
-from cibp_jax.evaluation.records import jsonable
+from cibp_jax.evaluation.records import Record, jsonable, write_record
 from cibp_jax.experiments.catalog import Reproduction
 from cibp_jax.experiments.common.job import workdir_of
 from cibp_jax.reporting.page import Block, Section, Table, Text, write_page
@@ -21,7 +19,7 @@ def publish(
     title: str,
     about: Sequence[str],
     sections: Sequence[Section],
-    ours: Mapping[str, Any],
+    ours: Record | Mapping[str, Record | Mapping[str, Record]],
     summary: Sequence[str],
     paper: Sequence[Table] = (),
     stand_in: str | None = None,
@@ -48,6 +46,6 @@ def publish(
         }
     )
     report = workdir_of(options) / "report.html"
-    write_json(report.with_name("results.json"), results)
+    write_record(report.with_name("results.json"), results)
     write_page(report, title + " (quick)" * options.quick, [Section("Summary", opening), *body])
     return Reproduction(report, [*warnings, *summary], results)

@@ -2,12 +2,14 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
+from msgspec.structs import asdict
 
 from cibp_jax.data.dataset import Variable
 from cibp_jax.evaluation.dependence import dcor2_within
+from cibp_jax.evaluation.findings import Estimate
+from cibp_jax.evaluation.records import Record
 from cibp_jax.evaluation.scores import Predictions, paired_difference, scores_with_intervals
 from cibp_jax.evaluation.strata import sample_rows, stratify
 from cibp_jax.experiments.common.job import Arm
@@ -15,6 +17,36 @@ from cibp_jax.experiments.common.job import Arm
 _DEPENDENCE_ROWS = 4000
 _FEWEST_IN_CELL = 10
 _REVERSED = "test_reversed"
+
+
+class Reversal(Record):
+    """Each seed's accuracy as the confounder's association with the label is reversed."""
+
+    like: list[float]
+    accuracy: list[float]
+    gap: list[float]
+
+
+class RunFigures(Record, kw_only=True):
+    """What does not need the other methods. dcor² is a mean over the chosen runs, unless it is the worst."""
+
+    dcor2_features: float
+    dcor2_scores: float
+    dcor2_features_worst: float
+    settings: list[dict[str, float]]
+    steps: int  # Of the longest run.
+    reversed: Reversal | None = None
+
+
+class Standing(RunFigures):
+    """One method's means over seeds, on test rows."""
+
+    balanced_accuracy: Estimate
+    mean_cell: Estimate
+    against_reference: Estimate | None  # In the mean cell.
+    worst_cell: float
+    mean_cell_by_seed: list[float]
+    worst_cell_by_seed: list[float]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,7 +57,7 @@ class Entry:
     classes: np.ndarray
     cells: np.ndarray  # NaN where the confounder is missing.
     groups: np.ndarray
-    figures: dict[str, Any]
+    figures: RunFigures
 
     @classmethod
     def of(cls, arm: Arm) -> Entry:
@@ -44,23 +76,25 @@ class Entry:
             name: np.array([np.concatenate(parts) for parts in seeds.values() if len(parts) == len(folds)])
             for name, seeds in by_test.items()
         }
-        figures = {
-            "dcor2_features": np.mean(dependence, 0)[0],
-            "dcor2_scores": np.mean(dependence, 0)[1],
-            "dcor2_features_worst": np.max(dependence, 0)[0],
-            "settings": [run.setting for run in runs],
-            "steps": max(run.steps for run in arm.trained.runs),
-        }
+        reversal = None
         if _REVERSED in correct:
             like, flipped = correct["test"].mean(1), correct[_REVERSED].mean(1)
-            figures["reversed"] = {"like": like, "accuracy": flipped, "gap": np.abs(like - flipped)}
+            reversal = Reversal(like.tolist(), flipped.tolist(), np.abs(like - flipped).tolist())
+        figures = RunFigures(
+            dcor2_features=np.mean(dependence, 0)[0],
+            dcor2_scores=np.mean(dependence, 0)[1],
+            dcor2_features_worst=np.max(dependence, 0)[0],
+            settings=[run.setting for run in runs],
+            steps=max(run.steps for run in arm.trained.runs),
+            reversed=reversal,
+        )
         rows = np.concatenate([fold.tests["test"] for fold in folds])
         classes, strata = dataset.label.values[rows], stratify(dataset.confounders[0].take(rows), 3)
         cells = classes * len(strata.levels or ()) + strata.values
         return cls(correct["test"], classes, cells, dataset.groups[rows], figures)
 
 
-def standings(entries: Mapping[str, Entry]) -> dict[str, dict[str, Any]]:
+def standings(entries: Mapping[str, Entry]) -> dict[str, Standing]:
     """Each entry's figures. The first is the reference for the paired differences."""
     reference = next(iter(entries.values()))
     found = {}
@@ -70,15 +104,15 @@ def standings(entries: Mapping[str, Entry]) -> dict[str, dict[str, Any]]:
         seeds = min(len(entry.correct), len(reference.correct))
         label, before, groups = _as_recall(reference.correct[:seeds], cells, entry.groups)
         after = _as_recall(entry.correct[:seeds], cells, entry.groups)[1]
-        found[name] = {
-            "balanced_accuracy": _mean_recall(entry.correct, entry.classes, entry.groups),
-            "mean_cell": _mean_recall(entry.correct, cells, entry.groups),
-            "against_reference": None if entry is reference else paired_difference(label, before, after, groups),
-            "worst_cell": by_cell.min(0).mean(),
-            "mean_cell_by_seed": by_cell.mean(0),
-            "worst_cell_by_seed": by_cell.min(0),
-            **entry.figures,
-        }
+        found[name] = Standing(
+            balanced_accuracy=_mean_recall(entry.correct, entry.classes, entry.groups),
+            mean_cell=_mean_recall(entry.correct, cells, entry.groups),
+            against_reference=None if entry is reference else paired_difference(label, before, after, groups),
+            worst_cell=by_cell.min(0).mean(),
+            mean_cell_by_seed=by_cell.mean(0).tolist(),
+            worst_cell_by_seed=by_cell.min(0).tolist(),
+            **asdict(entry.figures),
+        )
     return found
 
 
@@ -93,7 +127,7 @@ def _large_only(cells: np.ndarray) -> np.ndarray:
     return np.where(np.isin(cells, large), cells, np.nan) if 2 * len(large) > len(values) else cells
 
 
-def _mean_recall(correct: np.ndarray, cells: np.ndarray, groups: np.ndarray) -> dict[str, float]:
+def _mean_recall(correct: np.ndarray, cells: np.ndarray, groups: np.ndarray) -> Estimate:
     return scores_with_intervals(*_as_recall(correct, cells, groups))["balanced_accuracy"]
 
 

@@ -1,4 +1,4 @@
-"""Independent readers of the label and the known columns, to judge what a decoded example shows.
+"""Reference models, which read the label and the known columns from a decoded example.
 
 They are fitted on real training inputs and share nothing with the VAE. Each column gets whichever of a few ridge and
 kernel ridge regressions, over the views in `views.py`, reads it best on validation rows.
@@ -40,8 +40,8 @@ class _Target(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class Judges:
-    """Call it with raw inputs for {column: its level index or amount}. Columns that never vary have no judge."""
+class ReferenceModels:
+    """Call it with raw inputs for {column: its level index or amount}. Columns that never vary are left out."""
 
     views: dict[str, View]
     targets: dict[str, _Target]
@@ -53,25 +53,25 @@ class Judges:
         return {name: self.targets[name].read(outputs[reader]) for name, reader in self.readers.items()}
 
 
-def fit_judges(train: Examples, val: Examples) -> Judges:
+def fit_references(train: Examples, val: Examples) -> ReferenceModels:
     variables = [variable for variable in train.variables if varies(variable)]
     if not variables:
-        return Judges({}, {}, {})
+        return ReferenceModels({}, {}, {})
     targets, matrix = _targets(variables)
     views, readers = {}, []
     for name, view in views_for(train.inputs.shape[1:]).items():
         if compressed := _compress(view, train.inputs):
             views[name], features = compressed
             readers += [_Reader(name, model.fit(features, matrix)) for model in _models()]
-    readers.sort(key=lambda reader: isinstance(reader.model, KernelRidge))  # In a tie the simplest wins.
+    readers.sort(key=lambda reader: isinstance(reader.model, KernelRidge))  # Among equals the simplest wins.
     features_by_view = {name: view(val.inputs) for name, view in views.items()}
     outputs = {reader: _predict(reader, features_by_view) for reader in readers}
 
     def best_reader(truth: Variable) -> _Reader:
         return max(readers, key=lambda reader: score(truth, targets[truth.name].read(outputs[reader])) or 0)
 
-    judged = [truth for truth in val.variables if truth.name in targets and readers]
-    return Judges(views, targets, {truth.name: best_reader(truth) for truth in judged})
+    readable = [truth for truth in val.variables if truth.name in targets and readers]
+    return ReferenceModels(views, targets, {truth.name: best_reader(truth) for truth in readable})
 
 
 def _models() -> Iterator[Any]:

@@ -1,0 +1,52 @@
+"""Reports are redrawn from saved results. saved/format_1.zip holds those that release 0.2.0 wrote, and no data."""
+
+import html
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+import cibp_jax
+from cibp_jax.api.saved import read_results
+from cibp_jax.evaluation.records import jsonable
+from tests.engine import tiny
+
+
+@pytest.fixture
+def released(tmp_path):
+    shutil.unpack_archive(Path(__file__).with_name("saved") / "format_1.zip", tmp_path)
+    return tmp_path
+
+
+def leaves(tree, path=()):
+    if not isinstance(tree, dict | list):
+        return {} if tree is None else {path: tree}
+    items = tree.items() if isinstance(tree, dict) else enumerate(tree)
+    return {place: leaf for key, item in items for place, leaf in leaves(item, (*path, key)).items()}
+
+
+def test_released_results_are_read_whole_and_redrawn_without_the_data(released):
+    saved = json.loads((released / "metrics.json").read_text())
+    assert leaves(saved).items() <= leaves(jsonable(read_results(cibp_jax.load(released).files).metrics)).items()
+    page = html.unescape(cibp_jax.report(released).read_text())
+    assert (
+        saved["methods"]["deconfound"]["performance"]["tests"]["test"]["audit"]["confounders"]["age"]["verdict"] in page
+    )
+    assert "cibp_vae: reconstructions and swaps" in page
+
+
+def test_damage_that_cannot_be_mended_is_named(released):
+    (released / "metrics.json").write_text('{"data": 3}')
+    with pytest.raises(cibp_jax.UserError, match=r"metrics.json is damaged.*To make it again"):
+        cibp_jax.report(released)
+
+
+def test_damaged_arrays_are_made_again(tmp_path):
+    tiny.table().to_csv(tmp_path / "table.csv", index=False)
+    with tiny.quick_compilation():
+        files = tiny.train(tmp_path / "job", table=tmp_path / "table.csv", confounders=(), report=True).files
+        archive, page = files.arrays_file("plain", "performance"), files.report_file.read_bytes()
+        archive.write_bytes(archive.read_bytes()[:-100])
+        assert cibp_jax.report(files.path).read_bytes() == page
+    assert read_results(files)
