@@ -5,52 +5,81 @@ also come to mean "unusual for this class", since the decoder knows the class. A
 """
 
 import math
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from threadpoolctl import threadpool_limits
 
 from cibp_jax.core.likelihoods import bernoulli_log_likelihood
 from cibp_jax.protocol import Held, Problem
-from cibp_jax.statistics.two_valued import Factors, find_factors, whiten
+from cibp_jax.statistics.components import principal_components
+from cibp_jax.statistics.factors import Factors, find_factors, rows_to_search
 
 WEIGHT = 10.0  # Times the KL weight, against which it pulls.
-_ROWS, _VALUES = 4096, 2**26
+AXES = 4
 _OVERRULED = 0.3
+_SUREST = 1e-3  # An anchor's probability stays this far from 0 and 1.
 _SLABS_JOIN, _FREE_SWITCHES_JOIN = 0.05, 0.4  # Shares of the steps.
 
 
-def find(held: Held, problem: Problem, switches: int) -> Factors:
-    rows = held.train.sample(int(np.clip(_VALUES // math.prod(problem.spec.shape), 64, _ROWS)))
-    classes = rows.y if problem.classes else np.searchsorted(np.quantile(rows.y, np.arange(1, 8) / 8), rows.y)
-    with threadpool_limits(1):  # On these small products, threads gain little, and lose tenfold on a busy machine.
-        if "whitened" not in held.memo:
-            held.memo["whitened"] = whiten(rows.inputs().reshape(len(rows), -1))
-        return find_factors(held.memo["whitened"], classes, rows.groups, switches, held.seed)
+class Anchors(NamedTuple):
+    """`Factors` in arrays of fixed shapes, so that they can be part of a model: the switches' places, then `AXES`."""
+
+    directions: Any
+    offsets: Any
+    signs: Any
+    overruled_by: Any
+    stability: Any  # 0 in a place that no factor took.
+
+    @property
+    def anchored(self) -> Array:
+        """Which switches have a factor."""
+        return self.stability[:-AXES] > 0
+
+    def read(self, x: Array) -> tuple[Array, Array]:
+        """(rows, switches) probabilities that each switch should be on, and (rows, `AXES`) places along the axes.
+
+        Of levels that exclude each other, such as colours, a later one is left to chance where an earlier one is on.
+        The decoder then learns that the earlier overrules it, so flipping one switch always gives a real level.
+        """
+        scores = Factors(self.directions, self.offsets, self.signs, None, None, None).scores(x) * (self.stability > 0)
+        on = jax.nn.sigmoid(scores[:, :-AXES])
+        overruled = jnp.minimum(on @ self.overruled_by[:-AXES, :-AXES], 1)
+        return on + overruled * (_OVERRULED - on), scores[:, -AXES:]
+
+    def logits(self, x: Array) -> Array:
+        """What the encoder adds its own gate logits to, so that a few hundred rows need not teach it the factors."""
+        return jax.scipy.special.logit(self.read(x)[0].clip(_SUREST, 1 - _SUREST)) * self.anchored
+
+    def losses(self, x: Array, gate_logits: Array) -> Array:
+        """Each row's cross-entropy between the factors and their switches."""
+        targets = self.read(x)[0]
+        return -(bernoulli_log_likelihood(targets, gate_logits[:, : targets.shape[1]]) * self.anchored).sum(1)
+
+    def audible(self, units: int, progress: Array) -> Array:
+        """0/1 for each unit: whether the decoder hears it yet.
+
+        Anchored switches come first, so that no other unit learns their factors. Slabs come next, so that free
+        switches do not cut smooth variation into halves.
+        """
+        joins = _FREE_SWITCHES_JOIN * ~self.anchored
+        joins = jnp.pad(joins, (0, units - len(joins)), constant_values=_SLABS_JOIN)
+        return (progress >= joins * self.anchored.any()).astype(jnp.float32)
 
 
-def losses(factors: Factors, x: Array, gate_logits: Array) -> Array:
-    """Each row's cross-entropy between the factors and their switches.
-
-    Of levels that exclude each other, such as colours, a later one is left to chance where an earlier one is on.
-    The decoder then learns that the earlier overrules it, so flipping one switch always gives a real level.
-    """
-    splits = jax.nn.sigmoid(x.reshape(len(x), -1) @ factors.directions + factors.offsets)
-    on = jnp.clip(splits @ factors.mixing + factors.rest, 0, 1)
-    overruled = jnp.minimum(on @ factors.overruled_by, 1)
-    targets = on + overruled * (_OVERRULED - on)
-    return -(bernoulli_log_likelihood(targets, gate_logits[:, : len(factors.found)]) * factors.found).sum(1)
-
-
-def audible(factors: Factors, units: int, progress: Array) -> Array:
-    """0/1 for each unit: whether the decoder hears it yet.
-
-    Anchored switches come first, so that no other unit learns their factors. Slabs come next, so that free switches
-    do not cut smooth variation into halves.
-    """
-    joins = jnp.pad(
-        _FREE_SWITCHES_JOIN * (1 - factors.found), (0, units - len(factors.found)), constant_values=_SLABS_JOIN
+def find_anchors(held: Held, problem: Problem, switches: int) -> Anchors:
+    """Searches the training rows. Each seed has its own guesses and resamples."""
+    rows = held.train.sample(rows_to_search(math.prod(problem.spec.shape)))
+    components = held.once("components", lambda: principal_components(rows.inputs().reshape(len(rows), -1)))
+    found = find_factors(components, rows.y, rows.groups, switches=switches, axes=AXES, seed=held.seed)
+    places = np.eye(switches + AXES)[[*range(found.is_switch.sum()), *switches + np.arange((~found.is_switch).sum())]]
+    arrays = (
+        found.directions @ places,
+        found.offsets @ places,
+        places.T @ found.signs @ places,
+        places.T @ found.overruled_by @ places,
+        found.stability @ places,
     )
-    return (progress >= joins * factors.found.any()).astype(jnp.float32)
+    return Anchors(*(array.astype(np.float32) for array in arrays))

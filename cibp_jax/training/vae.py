@@ -22,7 +22,7 @@ from cibp_jax.errors import UserError
 from cibp_jax.nets.autoencoder import Decoder, Encoder
 from cibp_jax.nets.features import feature_network, network_settings
 from cibp_jax.protocol import Batch, Held, Method, Outputs, Prepared, Problem, State, Step, Tree
-from cibp_jax.training import anchors
+from cibp_jax.training.anchors import WEIGHT, Anchors, find_anchors
 from cibp_jax.training.pieces import task_losses
 from cibp_jax.training.vae_defaults import FEW_ROWS
 
@@ -35,7 +35,7 @@ _SMOOTHING = 0.2
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Vae:
-    """A model is {"params", "stats", "tuning"}: the last holds what its ELBO depends on."""
+    """A model is {"params", "stats", "tuning"}, where the last holds what its ELBO depends on, and any "anchors"."""
 
     settings: Settings  # From `with_vae_defaults`.
     problem: Problem
@@ -87,7 +87,7 @@ class Vae:
     def prepare(self, held: Held) -> Prepared:
         context = {"train_rows": np.float32(len(held.train))}
         if self.switches and self.settings.anchor:
-            return Prepared(context={**context, "factors": anchors.find(held, self.problem, self.switches)})
+            return Prepared(context={**context, "anchors": find_anchors(held, self.problem, self.switches)._asdict()})
         return Prepared(context=context)
 
     def init(self, key: Array, context: Tree) -> State:
@@ -98,11 +98,12 @@ class Vae:
         }
         params = {name: variables.pop("params") for name, variables in stats.items()}
         if self.gated:  # q(ν) starts at the prior: its a and b are α and β times the exponentials of these.
-            even = -math.log(self.settings.alpha or 1) * (
-                jnp.arange(self.units) < self.switches
-            )  # But a switch at 1/2.
+            is_switch = jnp.arange(self.units) < self.switches
+            even = -math.log(self.settings.alpha or 1) * is_switch  # But a switch at 1/2.
             params["sticks"] = {"log_a": even.astype(jnp.float32), "log_b": jnp.zeros(self.units)}
         model = {"params": params, "stats": stats, "tuning": self._remembered(self.settings.tuning(), context)}
+        if "anchors" in context:
+            model["anchors"] = context["anchors"]
         return State(model, self.optimizer.init(params))
 
     def encode(self, model: Tree, x: Array, step: Step | None = None) -> tuple[Array, Array, elbo.Posterior, Tree]:
@@ -114,6 +115,9 @@ class Vae:
         if self.gated:
             sticks, tuning = model["params"]["sticks"], model["tuning"]
             a, b = tuning["alpha"] * jnp.exp(sticks["log_a"]), tuning["beta"] * jnp.exp(sticks["log_b"])
+            if "anchors" in model:
+                anchored = Anchors(**model["anchors"]).logits(x) * (tuning["anchor"] > 0)
+                offsets[0] = offsets[0].at[:, : self.switches].add(anchored)
             posterior = posterior._replace(gate_offsets=offsets[0], a=a, b=b)
         return features, scores, posterior, stats
 
@@ -144,9 +148,9 @@ class Vae:
             key, posterior, temperature=tuning["temperature"], hard=hard, switches=self.switches, axis_name=axis_name
         )
         code = sample.code
-        if step is not None and "factors" in step.context:
+        if step is not None and "anchors" in model:
             progress = jnp.where(step.tuning["anchor"] > 0, step.number / self.settings.total_steps, 1)
-            code *= anchors.audible(step.context["factors"], self.units, progress)
+            code *= Anchors(**model["anchors"]).audible(self.units, progress)
         codes = jnp.concatenate([self.task_code(scores, batch.y), code], axis=1)
         decoded, decoder_stats = self._run("decoder", model, codes, step)
         terms = elbo.elbo_terms(
@@ -172,9 +176,9 @@ class Vae:
         """This device's loss, with the new "stats" and the terms to log."""
         model = {**model, "params": params, "tuning": self._remembered(step.tuning, step.context)}
         figures, sample, stats = self.row_losses(model, batches["task"], step.key, step)
-        if "factors" in step.context:
-            figures["anchor"] = anchors.losses(step.context["factors"], batches["task"].x, sample.gate_logits)
-            figures["loss"] += step.tuning["anchor"] * anchors.WEIGHT * step.tuning["kl_weight"] * figures["anchor"]
+        if "anchors" in model:
+            figures["anchor"] = Anchors(**model["anchors"]).losses(batches["task"].x, sample.gate_logits)
+            figures["loss"] += step.tuning["anchor"] * WEIGHT * step.tuning["kl_weight"] * figures["anchor"]
         figures = jax.tree.map(jnp.mean, figures)
         return figures["loss"], (stats, figures)
 
@@ -189,16 +193,19 @@ class Vae:
             total = self.settings.total_steps
             rate *= jnp.minimum(1, (step.number + 1) / 50) * optax.cosine_decay_schedule(1.0, total, 0.01)(step.number)
         params, optimizer = descend(self.optimizer, params, grads, state.optimizer, rate, step.axis_name)
-        model = {"params": params, "stats": stats, "tuning": self._remembered(step.tuning, step.context)}
+        model = state.model | {"params": params, "stats": stats, "tuning": self._remembered(step.tuning, step.context)}
         return State(model, optimizer), across_devices(figures, step.axis_name)
 
     def apply(self, model: Tree, batch: Batch) -> Outputs:
         features, scores, posterior, _ = self.encode(model, batch.x)
         code = elbo.mode_code(posterior, self.switches)
         outputs = {"scores": scores, "features": features, "task_code": self.task_code(scores)}
-        return (
-            outputs | {"confounder_code": code.code} | ({"gates": code.gates, "slab": code.slab} if self.gated else {})
-        )
+        outputs |= {"confounder_code": code.code} | ({"gates": code.gates, "slab": code.slab} if self.gated else {})
+        if self.gated:
+            outputs["gate_logits"] = code.gate_logits
+        if "anchors" in model:
+            outputs["axes"] = Anchors(**model["anchors"]).read(batch.x)[1]
+        return outputs
 
     def decode(self, model: Tree, task_code: Array, confounder_code: Array) -> Array:
         if self.problem.classes:  # As in training, where the default recipe's decoder sees only whole classes.
@@ -244,6 +251,7 @@ class Vae:
             {"task": self.settings.batch_size},
             *functions,
             reads=frozenset(reads),
+            since_format=2 if self.switches and self.settings.anchor else 1,
             decode=self.decode,
             diagnose=self.diagnose,
         )
@@ -270,5 +278,5 @@ class Vae:
         return outputs, dict(stats)
 
     def _remembered(self, tuning: Mapping[str, ArrayLike], context: Tree) -> Tree:
-        names = ("alpha", "beta", "zeta", "kl_weight", "temperature")
+        names = ("alpha", "beta", "zeta", "kl_weight", "temperature", *(["anchor"] if "anchors" in context else []))
         return {name: jnp.float32(tuning.get(name, 1)) for name in names} | {"train_rows": context["train_rows"]}

@@ -9,6 +9,7 @@ from cibp_jax.protocol import Problem
 
 FEW_ROWS = 20_000  # Below this, the encoder learns the training labels by heart unless it is restrained.
 _MNIST_VALUES = 28 * 28 * 3
+_WIDE_VALUES = 512
 _LARGE_VALUES = 2**16  # Larger inputs get convolutions, and batches of a quarter the size.
 
 
@@ -49,6 +50,8 @@ def with_vae_defaults(settings: Settings, problem: Problem, gated: bool) -> Sett
             "batch_size": (128 if rows >= 2000 else 64) // (4 if values > _LARGE_VALUES else 1),
             "max_steps": int(np.clip(round(rows / 14, -2), 1500, 20_000)),
         }
+        if len(problem.spec.shape) == 1 and values > max(_WIDE_VALUES, rows):  # As from a backbone, for a small study.
+            defaults |= {"widths": (128, 128), "max_steps": int(np.clip(round(rows / 2, -2), 400, 1500))}
     if not gated:
         defaults |= {"alpha": None, "anchor": None, "switches": 0}
     if settings.network != "mlp":
