@@ -124,14 +124,13 @@ def _exclusive_sets(splits: list[Split]) -> list[list[int]]:
 def _levels(components: Components, on: np.ndarray) -> np.ndarray:
     """The `Factors.signs` of n exclusive splits, which make n + 1 levels.
 
-    The level that is left needs no switch, unless it adds the most to the inputs, as white does among colours. It
-    then comes first, in place of the last split.
+    The level that adds the most to the inputs comes first, as white does among colours. The last needs no switch.
     """
     count, levels = on.shape[1], np.column_stack([on, ~on.any(1)])
-    if count > 1 and levels[:, -1].mean() > 0.5 * on.mean(0).min():
-        means = (
-            components.mean @ components.axes + levels.T @ components.rows * components.spread / levels.sum(0)[:, None]
-        )
-        if np.linalg.norm(means, axis=1).argmax() == count:
-            return np.column_stack([-np.ones(count), np.eye(count)[:, :-1]])
-    return np.eye(count)
+    if count == 1:
+        return np.eye(1)
+    sizes = levels.sum(0)
+    means = components.mean @ components.axes + levels.T @ components.rows * components.spread / (sizes[:, None] + 1e-9)
+    first = np.argmax((means**2).sum(1) * sizes / (len(on) - sizes))
+    order = [first, *np.delete(np.arange(count + 1), first)][:count]
+    return np.column_stack([np.eye(count), -np.ones(count)])[:, order]
