@@ -104,7 +104,14 @@ def test_impossible_settings_are_refused(settings, message):
 def test_a_swept_value_trains_as_the_flag_does():
     rng = np.random.default_rng(0)
     x = rng.standard_normal((120, 6)) + 4 * (rng.random((120, 1)) < 0.5)
-    job = {"table": pd.DataFrame({"y": np.arange(120) % 2}), "inputs": x, "label": "y", "widths": (8,), "units": 4, "steps": 20}
+    job = {
+        "table": pd.DataFrame({"y": np.arange(120) % 2}),
+        "inputs": x,
+        "label": "y",
+        "widths": (8,),
+        "units": 4,
+        "steps": 20,
+    }
     job |= {"method": "cibp_vae", "report": False, "quiet": True}
     swept, flagged = cibp_jax.train(**job, sweep=["alpha=2", "anchor=0"]), cibp_jax.train(**job, alpha=2, anchor=0)
     np.testing.assert_allclose(swept.encode(inputs=x)["features"], flagged.encode(inputs=x)["features"], atol=1e-4)
