@@ -6,10 +6,10 @@ from typing import Any
 from cibp_jax.api import record
 from cibp_jax.api.model import Model, load
 from cibp_jax.api.saved import read_results, save_results
+from cibp_jax.api.study import read_study
 from cibp_jax.config.data import DataOptions
 from cibp_jax.data.dataset import Dataset, Fold
-from cibp_jax.data.load import fingerprint, load_dataset
-from cibp_jax.data.splits import make_folds
+from cibp_jax.data.load import fingerprint
 from cibp_jax.engine.monitor import Monitor
 from cibp_jax.errors import UserError
 from cibp_jax.evaluation.metrics import MethodMetrics, Metrics, Results
@@ -86,10 +86,9 @@ def _data_name(model: Model) -> str:
 def _training_data(model: Model) -> tuple[Dataset, list[Fold]]:
     if record.IN_MEMORY in model.config["data"].values():
         raise UserError(f"{model.workdir} was trained on data in memory. Repeat the call to train, with report=True.")
-    options = DataOptions(**model.config["data"])
-    dataset = load_dataset(options, model.workdir / "cache")
+    dataset, folds = read_study(DataOptions(**model.config["data"]), model.files, model.config)
     record.refuse_changes(model.config, {**model.config, "fingerprint": fingerprint(dataset)}, model.workdir)
-    return dataset, make_folds(dataset, options.folds, options.data_seed)
+    return dataset, folds
 
 
 def summarise(model: Model) -> list[str]:

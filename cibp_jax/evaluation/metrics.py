@@ -17,6 +17,7 @@ class ConfounderFigures(Record):
     dcor2_by_label: dict[str, float]
     mean_cell_accuracy: float | None = None  # Over classes × strata, if the label has classes.
     worst_cell_accuracy: float | None = None
+    worst_cell_rows: int | float | None = None  # With few, that accuracy is rough.
     signed_error: dict[str, float] | None = None  # In each stratum, if the label is an amount.
     error_gap: float | None = None  # The range of those.
 

@@ -107,6 +107,7 @@ def _all_figures(headline: str, figures: Figures) -> Titled:
     found = {SCORE_NAMES[name]: score for name, score in figures.scores.items()} | _main_figures(headline, figures)
     for name, entry in figures.confounders.items():
         if entry.signed_error is None:
+            found[f"Rows in the worst cell, {name}"] = entry.worst_cell_rows
             found[f"Mean cell, {name}"] = entry.mean_cell_accuracy
         for title, parts in (
             (f"dcor², {name}, label", entry.dcor2_by_label),
@@ -140,8 +141,7 @@ def _summary_blocks(metrics: Metrics) -> list[Block]:
     blocks.append(_figure_table("Held-out results.", ["Method", "Rows", "Seed"], rows))
     if audit.confounders:
         evenness = (
-            "A cell is one class in one stratum of the confounder: a category, or the lower or upper half of an "
-            "amount. Cells of under five rows are left out, unless their class has no larger one."
+            "A cell is one class in one stratum of the confounder: a category, or the lower or upper half of an amount."
             if audit.classes
             else "The error gap is the range of the mean signed error over the confounder's categories or halves."
         )

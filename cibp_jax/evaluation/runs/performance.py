@@ -31,7 +31,7 @@ from cibp_jax.evaluation.metrics import (
 )
 from cibp_jax.evaluation.probes import confounder_probe
 from cibp_jax.evaluation.runs.threads import for_each_run
-from cibp_jax.evaluation.scores import Predictions, cell_accuracies, headline, scores
+from cibp_jax.evaluation.scores import Predictions, cell_scores, headline, scores
 from cibp_jax.evaluation.seeds import mean_of, median_of, worst_of
 from cibp_jax.evaluation.strata import pool_rare, rows_by_level, sample_rows
 from cibp_jax.evaluation.views import saliency_map, tsne, weighted_by_variation
@@ -122,8 +122,10 @@ def _with_evenness(
     figures: ConfounderFigures, label: Variable, predictions: Predictions, strata: Variable
 ) -> ConfounderFigures:
     if label.categorical:
-        cells = cell_accuracies(label, predictions, strata)
-        return replace(figures, mean_cell_accuracy=cells.mean(), worst_cell_accuracy=cells.min())
+        cells = cell_scores(label, predictions, strata)
+        return replace(
+            figures, mean_cell_accuracy=cells.mean, worst_cell_accuracy=cells.worst, worst_cell_rows=cells.worst_rows
+        )
     errors = {name: np.mean(predictions.values[rows] - label.values[rows]) for name, rows in rows_by_level(strata)}
     return replace(figures, signed_error=errors, error_gap=np.ptp(list(errors.values())) if len(errors) > 1 else np.nan)
 
