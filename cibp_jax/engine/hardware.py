@@ -18,7 +18,7 @@ def describe_devices() -> str:
 
 def unused_gpu_advice() -> str | None:
     """What to do, if the machine has an NVIDIA GPU that JAX cannot use and that the user has not hidden."""
-    hidden = jax.config.jax_platforms == "cpu" or os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")  # type: ignore[attr-defined]
+    hidden = jax.config.jax_platforms == "cpu" or os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
     if hidden or jax.default_backend() != "cpu" or not any(map(os.path.exists, _NVIDIA_DRIVER_FILES)):
         return None
     if any("cuda" in plugin.name for plugin in entry_points(group="jax_plugins")):
