@@ -64,7 +64,14 @@ def _as_first_read(options: DataOptions, config: record.Config) -> DataOptions:
     """`options` with the readers' defaults as the workdir first filled them in."""
     if options.dataset is not None:
         return options
-    spec = config.problem.spec
+    spec, problem = config.problem.spec, config.problem
+    if config.format_version == 1:  # It read over ten site codes as an amount.
+        amounts = [each.name for each in problem.confounders if not each.levels] + [config.label] * (
+            not problem.classes
+        )
+        roles = (options.label, *options.confounders)
+        unsaid = [name for name in amounts if name in roles and fold(name) not in map(fold, options.categorical)]
+        options = dataclasses.replace(options, continuous=(*options.continuous, *unsaid))
     chosen: dict[str, dict[str, Any]] = {
         "image": {"input_shape": spec.shape[:2]},
         "array": {"channel_axis": spec.channel_axis},

@@ -12,7 +12,7 @@ import pandas as pd
 from cibp_jax.config.data import ColumnOptions
 from cibp_jax.data.cells import MISSING_NUMBERS, MISSING_WORDS, fold, is_ambiguous, parse_dates, parse_number, spell
 from cibp_jax.data.dataset import Variable
-from cibp_jax.data.identifiers import repeating_id
+from cibp_jax.data.identifiers import is_named_as_codes, repeating_id
 from cibp_jax.data.identity import read_ids
 from cibp_jax.data.naming import name_rows, name_some
 from cibp_jax.data.overlap import overlap_warnings
@@ -23,6 +23,7 @@ from cibp_jax.errors import Caution, UserError
 FEW_VALUES = 10  # Whole numbers with no more values than this are taken for codes.
 MAX_LEVELS = 1000
 _LIKE_A_NUMBER = re.compile(r"\W{0,3}\d[\d.,'’/:\s-]*(e[-+]?\d+)?\s*[^\d\s]{0,6}", re.IGNORECASE)
+_GENOTYPE = re.compile(r"(?:([a-z])/?\1)+", re.IGNORECASE)
 _DATE = re.compile(
     r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/. ](\d\d?|[A-Za-z]{3,9})[-/. ]\d{2,4}|[A-Za-z]{3,9}\.? \d\d?,? \d{4})"
     r"([T ]\d\d?:\d\d.*)?"
@@ -156,8 +157,9 @@ def read_as_trained(
         # A spreadsheet may have turned the site 01 into 1 since training.
         by_number = {parse_number(level): index for index, level in enumerate(levels) if level[0].isdigit()}
         by_number.pop(None, None)
-        by_name = {fold(level): index for index, level in enumerate(levels)}
-        lookup = [by_name.get(fold(level), by_number.get(parse_number(level), np.nan)) for level in found]
+        key = str if len(set(map(fold, levels))) < len(levels) else fold
+        by_name = {key(level): index for index, level in enumerate(levels)}
+        lookup = [by_name.get(key(level), by_number.get(parse_number(level), np.nan)) for level in found]
         values = np.array([*lookup, np.nan])[np.where(missing, -1, indices).astype(int)]
         if unseen := [level for level, index in zip(found, lookup, strict=True) if np.isnan(index)]:
             rows = name_rows(np.flatnonzero(np.isnan(values) & ~missing))
@@ -180,18 +182,26 @@ def read_numbers(column: pd.Series, advice: str = "") -> np.ndarray:
     return values
 
 
-def read_categories(column: pd.Series) -> tuple[np.ndarray, tuple[str, ...]]:
-    """Each row's index into the sorted categories, or NaN, and the commonest spelling of each category."""
+def read_categories(column: pd.Series, genotypes: bool = True) -> tuple[np.ndarray, tuple[str, ...]]:
+    """Each row's index into the sorted categories, or NaN, and the commonest spelling of each category.
+
+    Letter case does not count, except in a column of `genotypes` such as AA, Aa and aa.
+    """
     codes, words = _words(column)
     counts = np.bincount(codes[codes >= 0], minlength=len(words))
-    keys = [fold(word) for word in words]
+    keys = words if genotypes and _are_genotypes(words) else [fold(word) for word in words]
     spelling: dict[str, str] = {}
     for index in np.argsort(-counts, kind="stable"):
-        if keys[index] not in MISSING_WORDS:
+        if fold(keys[index]) not in MISSING_WORDS:
             spelling.setdefault(keys[index], words[index])
     order = {key: index for index, key in enumerate(sorted(spelling, key=_numbers_first))}
     values = np.array([order.get(key, np.nan) for key in keys] + [np.nan])[codes]
     return values, tuple(spelling[key] for key in order)
+
+
+def _are_genotypes(words: Iterable[str]) -> bool:
+    present = [word for word in words if fold(word) not in MISSING_WORDS]
+    return all(map(_GENOTYPE.fullmatch, present)) and any(word not in (word.lower(), word.upper()) for word in present)
 
 
 def holds_words(column: pd.Series) -> bool:
@@ -273,7 +283,7 @@ def _holds_amounts(column: pd.Series) -> bool:
         values = read_numbers(column)
         distinct = np.unique(values[~np.isnan(values)])
         few_codes = len(distinct) <= min(FEW_VALUES, len(values) / 2) and np.all(distinct % 1 == 0)
-        return len(distinct) > 2 and not few_codes
+        return len(distinct) > 2 and not few_codes and not is_named_as_codes(column)
     words = [word for word in _words(column)[1] if fold(word) not in MISSING_NUMBERS]
     if all(map(str.isdigit, words)):  # Digits are still text only if they are codes.
         return False

@@ -20,6 +20,10 @@ _SETTING = re.compile(
     "site|cent(er|re)|hospital|clinic|ward|scanner|device|machine|batch|plate|class|label|category|diagnos|dx|visit"
     "|session|fold|split|protocol|region|type|rater|reader|nurse|doctor"
 )
+_CODE_NAME = re.compile(
+    r"(.* )?(site|cent(er|re)|hospital|clinic|institution|ward|scanner|device|machine|batch|plate|rater)"
+    rf"( ?({_SERIAL}))?"
+)
 _SERIAL_TEXT = re.compile(r"[^\W\d]+[-_]?\d{2,}|\d+_[^\W\d]+_\d+")
 _FEWEST_ROWS = 20
 
@@ -32,6 +36,12 @@ def is_id(column: pd.Series) -> bool:
     """
     name = name_words(column.name)
     return bool(_PERSON_NAME.fullmatch(name) or _ROW_NAME.fullmatch(name)) and not _has_fractions(column)
+
+
+def is_named_as_codes(column: pd.Series) -> bool:
+    """Whether a column of whole numbers that repeat is named like a site, a batch or an ID."""
+    named = bool(_CODE_NAME.fullmatch(name_words(column.name))) or is_id(column)
+    return named and not _has_fractions(column) and column.nunique() <= len(column) / 2
 
 
 def is_counter(column: pd.Series) -> bool:

@@ -17,6 +17,7 @@ from cibp_jax.data.columns import (
     group_column,
     holds_words,
     read_as_trained,
+    read_categories,
     read_roles,
     read_variable,
     role_flags,
@@ -30,7 +31,7 @@ from cibp_jax.data.placeholders import Missing
 from cibp_jax.data.readers.arrays import blocks
 from cibp_jax.data.readers.dicom_tags import read_tagged_table, with_tags
 from cibp_jax.data.readers.feature_tables import feature_tables
-from cibp_jax.data.readers.features import feature_warnings, gap_notes
+from cibp_jax.data.readers.features import feature_warnings, gap_notes, without_label
 from cibp_jax.data.readers.files import Examples
 from cibp_jax.data.splits import read_partition, read_split
 from cibp_jax.data.table import TableSource, find_column, folder_of, read_table
@@ -72,6 +73,8 @@ def load_dataset(options: DataOptions, cache_dir: Path | None = None, format_1: 
 
     # The columns come first: their mistakes show at once, and decoding may take minutes.
     table = read_tagged_table(options)
+    if format_1:
+        table = _without_case(table, options)
     roles = read_roles(table, options, _split_flags(table, options))
     known = tuple(read_variable(table, name, options) for name in options.known)
     group = group_column(table, options)
@@ -83,6 +86,9 @@ def load_dataset(options: DataOptions, cache_dir: Path | None = None, format_1: 
     for variable in known:
         notes += describe(table, variable, "Known column")
     if spec.source == "features":
+        if not format_1:
+            inputs, spec, dropped = without_label(inputs, spec, roles.label, options.inputs)
+            notes += dropped
         notes += feature_warnings(inputs, spec.channels, roles.label)
     rows = np.arange(len(table)) if source_rows is None else source_rows
     groups = roles.groups[rows]
@@ -196,6 +202,16 @@ def _split_flags(table: pd.DataFrame, options: DataOptions) -> dict[str, str]:
         if isinstance(name, str)
         for column in columns_of(table, name, flag)
     }
+
+
+def _without_case(table: pd.DataFrame, options: DataOptions) -> pd.DataFrame:
+    """Format 1 merged the genotypes Aa and aa, like any other words that differ only in case."""
+    table = table.copy(deep=False)
+    for name in (name for name in role_flags(table, options) if table[name].dtype.kind == "O"):
+        codes, merged = read_categories(table[name], genotypes=False)
+        if merged != read_categories(table[name])[1]:
+            table[name] = pd.Series(codes).map(dict(enumerate(merged)))
+    return table
 
 
 def _with_gaps(examples: Examples, missing: Sequence[str], usual: np.ndarray | None = None) -> Examples:

@@ -64,14 +64,18 @@ def test_a_folds_model_depends_neither_on_units_nor_on_its_held_out_site(model):
 
 
 def test_a_format_1_workdir_reads_its_data_as_it_first_did(model, tmp_path):
-    table = pd.DataFrame({"patient_id": ROWS // 2, "y": ROWS // 2 % 2})
+    table = pd.DataFrame(
+        {"patient_id": ROWS // 2, "y": ROWS // 2 % 2, "site": ROWS % 20, "gene": ["Aa", "aa", "aa"] * 40}
+    )
     features = pd.DataFrame({"patient_id": ROWS[::-1], "n": ROWS % 60, "f": np.tile([-9999, *RNG.normal(size=59)], 2)})
-    options = DataOptions(table=table, inputs=features, label="y")
+    options = DataOptions(table=table, inputs=features, label="y", confounders=("site", "gene"))
     saved = json.loads(json.dumps(model.config)) | {"format_version": 1}
     saved["problem"]["spec"]["channels"] = ["n", "f"]
+    saved["problem"]["confounders"] = [["site", 0, 1, None], ["gene", 1, 2, ["aa"]]]
     dataset, _ = read_study(options, Workdir(tmp_path), saved)
     np.testing.assert_array_equal(dataset.inputs, features[["n", "f"]].astype(np.float32))
     np.testing.assert_array_equal(dataset.groups, ROWS)
+    assert [each.levels for each in dataset.confounders] == [None, ("aa",)]
     with pytest.raises(cibp_jax.UserError, match="--group=patient_id"):
         read_study(options, Workdir(tmp_path), None)
 

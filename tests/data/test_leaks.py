@@ -92,3 +92,18 @@ def test_an_intersection_has_a_level_for_each_pair():
     np.testing.assert_array_equal(read_as_trained(table[2:4], "sex:site", both.levels)[0].values, [2, 3])
     with pytest.raises(UserError, match="'f0' is an amount"):
         study(table, "f1", confounders="sex:f0")
+
+
+def test_a_glob_skips_the_label_under_another_coding():
+    table = TABLE.assign(
+        y=np.array(["ad", "cn", "mci"])[ROWS % 3], code=np.array([2, 0, 1])[ROWS % 3], ill=ROWS % 3 != 1
+    )
+    assert study(table, "*")[0].spec.channels == ("f0", "f1", "f2", "f3")
+    assert "code" in study(table, "f*,code")[0].spec.channels
+
+
+def test_many_site_codes_and_genotypes_are_categories():
+    table = TABLE.assign(SiteID=ROWS % 20, hospital_days=ROWS % 21, gene=np.array(["AA", "Aa", "aa"])[ROWS % 3])
+    site, days, gene = study(table, confounders="SiteID,hospital_days,gene")[0].confounders
+    assert len(site.levels) == 20 and not days.categorical and gene.levels == ("AA", "Aa", "aa")
+    assert read_as_trained(table[2:3], "gene", gene.levels)[0].values.tolist() == [2]

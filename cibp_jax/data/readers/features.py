@@ -1,5 +1,6 @@
 """Inputs that are columns of a table."""
 
+import dataclasses
 import fnmatch
 from collections.abc import Collection, Mapping, Sequence
 
@@ -8,7 +9,7 @@ import pandas as pd
 
 from cibp_jax.data.cells import UNCALCULATED, fold
 from cibp_jax.data.columns import holds_words, read_numbers
-from cibp_jax.data.dataset import Variable
+from cibp_jax.data.dataset import InputSpec, Variable
 from cibp_jax.data.identifiers import is_counter, is_id
 from cibp_jax.data.naming import name_rows, name_some
 from cibp_jax.data.placeholders import Missing
@@ -16,6 +17,7 @@ from cibp_jax.data.table import find_column
 from cibp_jax.errors import Caution, UserError
 
 _NEVER_INPUTS = ("--label", "--group", "--split", "--folds")
+_FEWEST_ROWS = 20  # In fewer, a column may match the label by chance.
 _MOST_COUNTERS = 3  # More than this are features that were turned into ranks.
 
 
@@ -95,21 +97,42 @@ def gap_notes(features: np.ndarray, names: Sequence[str]) -> list[str]:
     ]
 
 
+def without_label(
+    features: np.ndarray, spec: InputSpec, label: Variable, inputs: object
+) -> tuple[np.ndarray, InputSpec, list[str]]:
+    """Leaves out the label under another name or coding, unless `inputs`, the flag, names that column in full."""
+    named = inputs.split(",") if isinstance(inputs, str) else inputs if isinstance(inputs, list | tuple) else ()
+    named = {fold(name) for name in named if isinstance(name, str)}
+    leaks = np.array(
+        [
+            fold(name) not in named and _repeats(column, label)
+            for name, column in zip(spec.channels, features.T, strict=True)
+        ]
+    )
+    if not leaks.any() or leaks.all() or len(features) < _FEWEST_ROWS:
+        return features, spec, []
+    names = np.array(spec.channels)
+    note = Caution(f"left out of --inputs, as copies of the label {label.name!r}: {name_some(names[leaks])}.")
+    kept = tuple(names[~leaks].tolist())
+    return (
+        np.ascontiguousarray(features[:, ~leaks]),
+        dataclasses.replace(spec, shape=(len(kept),), channels=kept),
+        [note],
+    )
+
+
 def feature_warnings(features: np.ndarray, names: Sequence[str], label: Variable) -> list[str]:
     """Warnings about columns that are constant, repeat another, or repeat the label."""
     constant, repeated, leaks = [], [], []
     seen: set[int] = set()
-    target = label.values - label.values.mean()
     for name, column in zip(names, features.T, strict=True):
-        present = column[~np.isnan(column)]
-        if not len(present) or present.min() == present.max():
+        if not np.fmin.reduce(column) < np.fmax.reduce(column):
             constant.append(name)
         elif (key := hash(column.tobytes())) in seen:
             repeated.append(name)
         else:
             seen.add(key)
-            centred = np.nan_to_num(column - present.mean(dtype=np.float64))
-            if abs(centred @ target) > (1 - 1e-6) * np.linalg.norm(centred) * np.linalg.norm(target):
+            if _repeats(column, label):
                 leaks.append(name)
     findings = {
         "are constant": constant,
@@ -117,6 +140,19 @@ def feature_warnings(features: np.ndarray, names: Sequence[str], label: Variable
         f"give away the label {label.name!r}": leaks,
     }
     return [Caution(f"these inputs {what}: {name_some(found)}.") for what, found in findings.items() if found]
+
+
+def _repeats(column: np.ndarray, label: Variable) -> bool:
+    """Whether a column is the label, up to a change of codes or units."""
+    present = ~np.isnan(column)
+    values, target = column[present].astype(np.float64), label.values[present]
+    if 2 * len(values) < len(column) or np.ptp(values) == 0 or np.ptp(target) == 0:
+        return False
+    if label.levels:
+        code_of_class = np.zeros(len(label.levels))
+        code_of_class[target.astype(int)] = values
+        return np.array_equal(code_of_class[target.astype(int)], values)
+    return abs(np.corrcoef(values, target)[0, 1]) > 1 - 1e-6
 
 
 def _is_glob(table: pd.DataFrame, pattern: str) -> bool:
