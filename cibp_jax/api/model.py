@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from cibp_jax.api import record
+from cibp_jax.api.backbone import JobBackbone
 from cibp_jax.api.own_network import saved_shapes, signature_of
 from cibp_jax.api.study import own_files, tested_file
 from cibp_jax.config.job import ApplyOptions
@@ -78,6 +79,11 @@ class Model:
     def trained(self) -> dict[str, Trained]:
         """Each method's runs, for work on single runs: `apply`, `decode`, `input_gradients`."""
         return {name: self._trained(name) for name in self.config["methods"]}
+
+    @functools.cached_property
+    def backbone(self) -> JobBackbone | None:
+        """The pretrained network whose `features(pictures)` the methods read, if there is one."""
+        return self._record.backbone and JobBackbone.saved(self.files, self._record.backbone)
 
     def predict(
         self,
@@ -171,6 +177,7 @@ class Model:
                 f"Some of these rows were tested by fold {lost[0]}, which has no finished run, and the other folds "
                 "trained on them. Leave them out, or choose a --run."
             )
+        examples = self._examples(rows)
         total, shares, votes = (
             np.zeros((count, problem.outputs)),
             np.zeros((count, problem.outputs)),
@@ -178,7 +185,7 @@ class Model:
         )
         for run in runs:
             if len(own := np.flatnonzero((folds == NEW) | (folds == run.fold))):
-                inputs = rows.inputs if len(own) == count else rows.inputs[own]
+                inputs = examples if len(own) == count else examples[own]
                 outputs = trained.predict(run, inputs, [variable.take(own) for variable in rows.confounders])
                 total[own] += outputs["probabilities"] if problem.classes else outputs["prediction"][:, None]
                 shares[own] += tested.shares[run.fold] if tested and problem.classes else problem.class_shares or 1
@@ -193,11 +200,14 @@ class Model:
         chosen = trained.best if options.run is None else _finished(trained, options.run)
         with tempfile.TemporaryDirectory() as cache:
             rows = self._new_rows(trained, options, cache)
-            outputs = trained.apply(chosen, rows.inputs, rows.confounders)
+            outputs = trained.apply(chosen, self._examples(rows), rows.confounders)
         codes = {name: _by_row(outputs[name], rows) for name in _CODES if name in outputs}
         if "gates" in codes:
             codes["gates"] = (codes["gates"] > 0.5).astype(np.int8)
         return codes, rows
+
+    def _examples(self, rows: NewRows) -> np.ndarray:
+        return self.backbone.features(rows.inputs) if self.backbone else rows.inputs
 
     def _new_rows(self, trained: Trained, options: ApplyOptions, cache: str) -> NewRows:
         table, inputs, data = options.table, options.inputs, self.config["data"]
@@ -207,6 +217,8 @@ class Model:
         lenient = self._record.format_version == 1
         missing = (*data.get("missing", ()), *options.missing, *["none"] * lenient)
         problem, scaling = trained.problem, trained.scaling(trained.best)
+        if self.backbone:
+            problem, scaling = self.backbone.as_pixels(problem, scaling, inputs)
         needed = {each.name: each.levels for each in problem.confounders if trained.method.needs_confounders}
         rows = load_new_rows(
             table,
@@ -264,7 +276,8 @@ class Model:
             raise unknown_name("--method for this workdir", name, entries)
         if name not in self._read:
             problem, entry = self._record.problem, entries[name]
-            method = self._built.get(name) or build_method(name, record.saved_settings(entry, self._network), problem)
+            network = (self.backbone and self.backbone.network(self.config)) or self._network
+            method = self._built.get(name) or build_method(name, record.saved_settings(entry, network), problem)
             self._read[name] = Trained.read(self.files, name, method, problem, entry["runs"])
         return self._read[name]
 

@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 import cibp_jax
+from cibp_jax.api.backbone import BackboneRecord
 from cibp_jax.api.own_network import Signature, signature_of
 from cibp_jax.api.request import Request
 from cibp_jax.config.options import given
@@ -48,6 +49,7 @@ class Config:
     problem: Problem
     out_of_fold: bool = False  # The workdir records which fold tested each example.
     network: Signature | None = None  # Of the user's own module.
+    backbone: BackboneRecord | None = None
     methods: dict[str, MethodEntry] = dataclasses.field(default_factory=dict)
 
 

@@ -37,7 +37,7 @@ def read_study(options: DataOptions, workdir: Workdir, saved: record.Json | None
     if not saved and (workdir.path / "predictions.csv").exists() and not workdir.config_file.exists():
         raise UserError(f"--workdir={workdir.path} has predictions.csv from something else. Choose another folder.")
     config = record.read(saved) if saved else None
-    format_1 = config.problem.spec if config and config.format_version == 1 else None
+    format_1 = config.problem.spec if config and config.format_version == 1 and not config.backbone else None
     dataset = load_dataset(_as_first_read(options, config) if config else options, workdir.path / "cache", format_1)
     if not config:
         _refuse_unread(options, dataset)
@@ -64,7 +64,8 @@ def _as_first_read(options: DataOptions, config: record.Config) -> DataOptions:
     """`options` with the readers' defaults as the workdir first filled them in."""
     if options.dataset is not None:
         return options
-    spec, problem = config.problem.spec, config.problem
+    problem = config.problem
+    spec = config.backbone.pictures if config.backbone else problem.spec
     if config.format_version == 1:  # It read over ten site codes as an amount.
         amounts = [each.name for each in problem.confounders if not each.levels] + [config.label] * (
             not problem.classes

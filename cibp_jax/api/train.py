@@ -1,12 +1,14 @@
 """Trains, or resumes, every run of a job."""
 
 import contextlib
+import dataclasses
 import os
 import tempfile
 from pathlib import Path
 from typing import Any
 
 from cibp_jax.api import record
+from cibp_jax.api.backbone import plan_backbone
 from cibp_jax.api.model import Model
 from cibp_jax.api.request import Request
 from cibp_jax.api.study import read_study, save_tested
@@ -40,11 +42,14 @@ def train(**keywords: Any) -> Model:
             saved = workdir.existing_config()
             dataset, folds = read_study(request.data, workdir, saved)
             config = record.new_config(request, dataset, describe_problem(dataset, folds[0].train))
+            request, backbone = plan_backbone(request, config, saved, dataset, folds[0].train, workdir)
             if saved:
                 record.refuse_changes(saved, config, workdir.path)
             jobs, config["methods"] = plan_jobs(request, dataset, folds, saved or config)
             if runtime.is_leader():
                 claims.enter_context(workdir.claim(*request.job.share()))
+                if backbone:
+                    backbone.keep_in(workdir)
                 _write_config(workdir, config)
                 save_tested(workdir, saved or config, dataset, folds)
         _require_one_job(request, config, workdir)
@@ -56,9 +61,15 @@ def train(**keywords: Any) -> Model:
                 monitor.warn(note)
             else:
                 monitor.say(note)
+        if backbone:
+            monitor.say(backbone.note)
+            with runtime.together():
+                dataset = backbone.dataset(dataset, quiet=request.job.quiet or not runtime.is_leader())
+            jobs = [(dataclasses.replace(task, dataset=dataset), runs) for task, runs in jobs]
         for task, runs in jobs:
             train_runs(task, runs, workdir, monitor)
         model = Model(workdir, request.settings.network, {task.name: task.method for task, _ in jobs}, scratch)
+        model.backbone = backbone
         with runtime.together():  # A process that left early would bring down the one that is writing.
             if runtime.is_leader() and request.job.share()[1] == 1:
                 from cibp_jax.api.results import write_results

@@ -16,7 +16,17 @@ from cibp_jax.data.splits import read_partition
 from cibp_jax.data.table import find_column
 from cibp_jax.errors import UserError, unknown_name
 
-_NAMES = ("blobs", "blobs_regression", "bone_age", "colored_digits", "colored_mnist", "ixi_fs", "ixi_t1", "ptbxl")
+_NAMES = (
+    "blobs",
+    "blobs_regression",
+    "bone_age",
+    "colored_digits",
+    "colored_mnist",
+    "ixi_fs",
+    "ixi_t1",
+    "nih_cxr",
+    "ptbxl",
+)
 
 
 def builtin_names() -> list[str]:
