@@ -56,7 +56,8 @@ for name in "$@"; do
   cleanly "$name/bin/cibp" train --dataset=blobs --method=cfnet,deconfound --lam=1 --steps=5 --noreport \
     --data_option={train,val,test}_rows=64 --workdir="$name/removal"
   if [ -d "${CIBP_DATA_DIR:-/nonexistent}/mnist" ]; then
-    cleanly "$name/bin/cibp" train --dataset=colored_mnist --method=cibp_vae --steps=20 --noreport --workdir="$name/mnist"
+    cleanly "$name/bin/cibp" train --dataset=colored_mnist --data_dir="$CIBP_DATA_DIR" --method=cibp_vae --steps=20 \
+      --noreport --workdir="$name/mnist"
   fi
   "$name/bin/python" -c 'import numpy; numpy.save("new.npy", numpy.arange(576).astype("uint8").reshape(3, 8, 8, 3))'
   for workdir in runs/*; do
