@@ -148,7 +148,7 @@ def joint_update(adversary: Adversary) -> Game:
             _CLIMBS,
             step.axis_name,
         )
-        grads, stats, terms = learner.gradients(model, batches, step)
+        grads, stats, terms, _ = learner.gradients(model, batches, step)
         before = State(model, state.optimizer["task"])
         model, task = learner.update(before, jax.tree.map(jnp.add, grads, push), stats, step)
         return State(model, {"task": task, "adversary": player}), {**terms, "adversary": jnp.abs(payoff)}

@@ -15,6 +15,7 @@ from cibp_jax.training.pieces import Forward, Penalty, Terms
 from cibp_jax.training.propensity import balanced_weights, training_propensity
 
 _PAIRED_ROWS = 256  # Distances cost the square of this.
+_KNOTS = (-0.8, 0.0, 0.8)  # Where the relation to a continuous label may bend, in its standard deviations.
 
 
 def dependence_penalty(problem: Problem) -> Penalty:
@@ -58,8 +59,9 @@ def dependence(scores: Array, features: Array, batch: Batch, problem: Problem) -
     if problem.classes:
         strata, scores = batch.y, scores - scores.mean(1, keepdims=True)  # What all logits share predicts nothing.
     else:
-        strata = jnp.zeros(len(c), int)
-        scores, features, c = (_detrended(each, batch.y, w) for each, w in ((scores, 1.0), (features, 1.0), (c, known)))
+        strata, ones = jnp.zeros(len(c), int), jnp.ones((len(c), 1))
+        scores, features = (_detrended(each, batch.y, ones) for each in (scores, features))
+        c = _detrended(c, batch.y, known)
     members = jax.nn.one_hot(strata, problem.outputs)
     scores, c = centre(scores, jnp.ones_like(scores), members), centre(c, known, members) * known
     some = slice(_PAIRED_ROWS)
@@ -73,8 +75,10 @@ def dependence(scores: Array, features: Array, batch: Batch, problem: Problem) -
     return {"correlation": squared, "distance_correlation": distance}
 
 
-def _detrended(values: Array, y: Array, weights: Array | float) -> Array:
-    """Each column less its weighted regression on `y`."""
-    values, y, weights = jnp.broadcast_arrays(values, y[:, None], weights)
-    values, y = centre(values, weights), centre(y, weights)
-    return values - y * (weights * values * y).sum(0) / ((weights * y * y).sum(0) + 1e-6)
+def _detrended(values: Array, y: Array, weights: Array) -> Array:
+    """Each column less its weighted regression on a spline of `y`, so that a bend in its relation to `y` goes too."""
+    design = jnp.column_stack([jnp.ones_like(y), y, y**2, jnp.maximum(y[:, None] - np.array(_KNOTS), 0)])
+    with jax.default_matmul_precision("highest"):
+        grams = jnp.einsum("rc,ri,rj->cij", weights, design, design) + 1e-2 * jnp.eye(design.shape[1])
+        slopes = jnp.linalg.solve(grams, ((weights * values).T @ design)[..., None])[..., 0]
+        return values - design @ slopes.T

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jax import Array
 
@@ -101,8 +102,18 @@ class Penalty(NamedTuple):
 class ClosedFormHead(NamedTuple):
     """A stage on the host that refits the end of a trained model, and keeps the model's shapes."""
 
-    fit: Callable[[Network, Tree, Held], Tree]
-    at_every_validation: bool = False  # If not, it is fitted once, to the best model.
+    fit: Callable[[Network, Tree, Held, Mapping[str, float]], Tree]  # network, model, held, tuning
+    # If `fit` reads the validation rows: their scores, each from a fit that left the row out.
+    held_out_scores: Callable[[Network, Tree, Held, Mapping[str, float]], np.ndarray] | None = None
+
+
+class Gradients(NamedTuple):
+    """What one pass over the task batch finds."""
+
+    grads: Tree  # This device's.
+    stats: Tree  # The model's new "stats".
+    terms: Terms  # Of the whole batch, to log.
+    scores: Array  # Of this device's rows.
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -120,12 +131,10 @@ class Learner:
         return State(model, self.optimizer.init(model["params"]))
 
     def step(self, state: State, batches: Mapping[str, Batch], step: Step) -> tuple[State, Terms]:
-        grads, stats, terms = self.gradients(state.model, batches, step)
-        return self.update(state, grads, stats, step), terms
+        found = self.gradients(state.model, batches, step)
+        return self.update(state, found.grads, found.stats, step), found.terms
 
-    def gradients(self, model: Tree, batches: Mapping[str, Batch], step: Step) -> tuple[Tree, Tree, Terms]:
-        """This device's gradients, the new "stats", and the whole batch's terms to log."""
-
+    def gradients(self, model: Tree, batches: Mapping[str, Batch], step: Step) -> Gradients:
         def objective(params: Tree) -> tuple[Array, Tree]:
             moved = {**model, "params": params}
             features, stats = self.network.features(moved, batches["task"], step)
@@ -136,10 +145,10 @@ class Learner:
             for penalty in self.penalties:
                 terms = penalty.terms(forward)
                 total, logged = total + penalty.weight(step) * sum(terms.values()), logged | terms
-            return total, (stats, {"loss": total, **logged})
+            return total, (stats, {"loss": total, **logged}, scores)
 
-        grads, (stats, terms) = jax.grad(objective, has_aux=True)(model["params"])
-        return grads, stats, across_devices(terms, step.axis_name)
+        grads, (stats, terms, scores) = jax.grad(objective, has_aux=True)(model["params"])
+        return Gradients(grads, stats, across_devices(terms, step.axis_name), scores)
 
     def update(self, state: State, grads: Tree, stats: Tree, step: Step) -> State:
         rate = step.tuning["learning_rate"] * self.decay(step)

@@ -4,7 +4,6 @@
 2. In training, the logits are given what the confounders say of the label, so the network gains nothing by learning
    it (logit adjustment; Menon et al., 2021). A continuous label gets balancing weights instead.
 3. A penalty pushes the scores and features towards independence of the confounders, given the label.
-4. Dependence that still shows on held-out rows is erased from the features.
 
 λ scales step 3, and up to λ = 1 also step 2. It is swept, and chosen with the stopping point by `balance.Criterion`.
 """
@@ -13,7 +12,7 @@ import jax.numpy as jnp
 
 from cibp_jax.config.settings import Settings
 from cibp_jax.protocol import Method, Problem
-from cibp_jax.training.heads import feature_eraser, held_out_eraser
+from cibp_jax.training.heads import feature_eraser
 from cibp_jax.training.input_transforms import input_eraser
 from cibp_jax.training.losses import adjusted_loss
 from cibp_jax.training.penalties import dependence_penalty
@@ -28,7 +27,6 @@ def robust_network(settings: Settings, problem: Problem) -> Method:
         transforms=[feature_eraser(problem), input_eraser(problem, bool(settings.erase))],
         loss=adjusted_loss(problem, lambda step: jnp.minimum(step.tuning["lam"], 1)),
         penalties=[dependence_penalty(problem)],
-        head=held_out_eraser(problem) if settings.erase else None,
         criterion="balanced",
         average=True,
         reads=["lam", "erase"],

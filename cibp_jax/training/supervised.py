@@ -14,6 +14,7 @@ from cibp_jax.errors import UserError
 from cibp_jax.nets.features import feature_network, network_settings
 from cibp_jax.nets.mlp import Head
 from cibp_jax.protocol import Batch, Held, Method, Prepared, Problem, Step, Tree
+from cibp_jax.statistics.linear_fit import row_losses
 from cibp_jax.training.averaging import averaged
 from cibp_jax.training.criteria import CRITERIA, validation_rows
 from cibp_jax.training.defaults import with_supervised_defaults
@@ -70,12 +71,16 @@ def supervised(
         return Prepared(weights, {name: value for part in parts for name, value in (part.context or {}).items()})
 
     def finalize(model: Tree, held: Held, tuning: Mapping[str, float]) -> Tree:
-        return head.fit(network, model, held) if head else model
+        return head.fit(network, model, held, tuning) if head else model
 
     def validate(model: Tree, held: Held, tuning: Mapping[str, float]) -> dict[str, float]:
-        if head and head.at_every_validation:
-            model = finalize(model, held, tuning)
-        return CRITERIA[str(settings.criterion)](validation_rows(held).map(network.evaluate, model), held, problem)
+        rows = validation_rows(held)
+        if head and head.held_out_scores:
+            scores = head.held_out_scores(network, model, held, tuning)
+            outputs = {"scores": scores, "loss": row_losses(scores, rows.y)}
+        else:
+            outputs = rows.map(network.evaluate, finalize(model, held, tuning))
+        return CRITERIA[str(settings.criterion)](outputs, held, problem)
 
     assert settings.batch_size is not None
     always = (*TRAINING_SETTINGS, *SupervisedSettings.names(), "head_widths")

@@ -133,3 +133,12 @@ def test_mdns_slopes_on_all_rows_are_those_of_the_full_regression():
     unexplained = (c - np.polyval(np.polyfit(y, c, 1), y))[:, None]
     found = batch_slopes(activations, unexplained, 1 / unexplained.var(keepdims=True), None)
     np.testing.assert_allclose(found, np.linalg.lstsq(np.column_stack([c, y, y**0]), activations)[0][:1], atol=1e-4)
+
+
+def test_the_penalty_holds_a_continuous_label_fixed_even_where_its_effect_bends():
+    rng = np.random.default_rng(0)
+    y = rng.normal(size=256)
+    rows, problem = rows_of(y, np.abs(y) + 0.2 * rng.normal(size=256), missing=0.1)
+    honest = np.cos(y)[:, None] + 0.1 * rng.normal(size=(256, 1))
+    penalty = jax.jit(lambda values: dependence(values, values, Batch(None, rows.y, rows.c, rows.c_known), problem))
+    assert max(penalty(honest).values()) < 0.03 and min(penalty(honest + rows.c).values()) > 0.5
