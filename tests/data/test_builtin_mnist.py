@@ -8,10 +8,11 @@ import sys
 import threading
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from cibp_jax.config.data import DataOptions
-from cibp_jax.data.builtin import colored_mnist
+from cibp_jax.data.builtin import colored_mnist, coloring
 from cibp_jax.data.builtin.catalog import load_builtin
 from cibp_jax.errors import UserError
 
@@ -112,3 +113,18 @@ def test_a_silent_mirror_times_out_with_advice(tmp_path):
 def test_the_checksums_are_those_of_mnist(data_dir):
     for name, md5 in colored_mnist.MD5.items():
         assert hashlib.md5(gzip.decompress((data_dir / "mnist" / f"{name}.gz").read_bytes())).hexdigest() == md5
+
+
+@pytest.mark.parametrize("shortcut", ["background", "mark", "border", "blur"])
+def test_each_shortcut_has_ten_looks_that_follow_the_digit_except_in_test_rows(shortcut):
+    grey, digits = np.zeros((400, 28, 28), np.uint8), np.arange(400) % 10
+    grey[:, 8:20, 13:16] = 255
+    split = np.repeat(["train", "test"], 200)
+    source = coloring.color_digits(grey, digits, split, coloring.Parameters(agreement=0.9, shortcut=shortcut), 0)
+    looks = np.unique(source.inputs, axis=0, return_inverse=True)[1].ravel()
+    (name,) = source.known
+    assert len(set(looks)) == len(set(zip(looks, source.table[name], strict=True))) == 10
+    for part, agreement in (("train", 0.9), ("test", 0.1)):
+        counts = pd.crosstab(digits[split == part], looks[split == part])
+        assert counts.max(axis=1).sum() / 200 == agreement
+    assert source.inputs[:, 14, 14].min() > 100  # The stroke shows on every level.
