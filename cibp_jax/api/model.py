@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import itertools
 import tempfile
 import warnings
 from collections.abc import Sequence
@@ -14,15 +13,15 @@ import pandas as pd
 
 from cibp_jax.api import record
 from cibp_jax.api.backbone import JobBackbone
+from cibp_jax.api.outputs import check_output
 from cibp_jax.api.own_network import saved_shapes, signature_of
-from cibp_jax.api.study import own_files, tested_file
+from cibp_jax.api.study import tested_file
 from cibp_jax.config.job import ApplyOptions
 from cibp_jax.data.atomic import replacing
 from cibp_jax.data.identity import own_id
 from cibp_jax.data.load import NewRows, load_new_rows
-from cibp_jax.data.overwrite import refuse_overwrite
 from cibp_jax.data.predictions import prediction_columns
-from cibp_jax.data.scaling import range_warnings, usual_ranges
+from cibp_jax.data.scaling import range_warnings
 from cibp_jax.data.table import find_column, write_csv
 from cibp_jax.data.tested import NEW, Tested
 from cibp_jax.engine import runtime
@@ -71,9 +70,9 @@ class Model:
     @property
     def summary(self) -> list[str]:
         """What was found, in a few lines."""
-        from cibp_jax.api.results import summarise
+        from cibp_jax.api.saved import summarise
 
-        return summarise(self)
+        return summarise(self.files)
 
     @functools.cached_property
     def trained(self) -> dict[str, Trained]:
@@ -113,7 +112,7 @@ class Model:
             extrapolate: Accept rows on a scale unlike the training rows', with a warning.
         """
         options = ApplyOptions.pick(locals())
-        self._check_output(options, (".csv",))
+        check_output(options, (".csv",), self.files, self._record)
         trained = self._trained(method)
         runs = trained.chosen if options.run is None else [_finished(trained, options.run)]
         with tempfile.TemporaryDirectory() as cache:
@@ -143,7 +142,7 @@ class Model:
         the method has no gates, the rows' IDs and `feature_<k>`. The other arguments are those of `predict`.
         """
         options = ApplyOptions.pick(locals())
-        suffix = self._check_output(options, (".npz", ".csv"))
+        suffix = check_output(options, (".npz", ".csv"), self.files, self._record)
         codes, rows = self._encode(options)
         if output is not None and suffix == ".csv" and "gates" in codes:
             write_csv(_with_switches(rows.table, codes["gates"]), output)
@@ -178,11 +177,8 @@ class Model:
                 "trained on them. Leave them out, or choose a --run."
             )
         examples = self._examples(rows)
-        total, shares, votes = (
-            np.zeros((count, problem.outputs)),
-            np.zeros((count, problem.outputs)),
-            np.zeros((count, 1)),
-        )
+        total, shares = np.zeros((2, count, problem.outputs))
+        votes = np.zeros((count, 1))
         for run in runs:
             if len(own := np.flatnonzero((folds == NEW) | (folds == run.fold))):
                 inputs = examples if len(own) == count else examples[own]
@@ -228,28 +224,13 @@ class Model:
             Path(cache),
             id_column=options.id or data.get("id"),
             missing=missing,
-            usual=usual_ranges(scaling),
+            usual=np.array(self._record.ranges) if self._record.ranges else None,
         )
         if options.id is not None:
             find_column(rows.table, options.id, "--id")
         for note in (*rows.notes, *range_warnings(rows.inputs, scaling, problem, options.extrapolate or lenient)):
             warnings.warn(str(note), DataWarning, stacklevel=3)
         return rows
-
-    def _check_output(self, options: ApplyOptions, suffixes: tuple[str, ...]) -> str | None:
-        if options.output is None:
-            return None
-        path, data = Path(options.output), self._record.data
-        if path.suffix.lower() not in suffixes:
-            raise UserError(f"--output must end in {' or '.join(suffixes)}, not {path.name!r}.")
-        # Format 1 wrote no predictions.csv, so one that is there came from `predict`.
-        ours = [own for own in own_files(self.files) if self._record.format_version > 1 or own.suffix != ".csv"]
-        built_in = Path(str(data["data_dir"])).glob(f"**/*{path.suffix}") if "data_dir" in data else ()
-        sources = itertools.chain(
-            [options.table, options.inputs, data.get("table"), data.get("inputs"), ours], built_in
-        )
-        refuse_overwrite([path], sources, "--output")
-        return path.suffix.lower()
 
     def _check_module(self) -> None:
         """Refuses a module other than the one that was trained, which could give wrong numbers without an error."""

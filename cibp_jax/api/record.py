@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from cibp_jax.config.options import given
 from cibp_jax.config.settings import Settings
 from cibp_jax.data.dataset import Dataset
 from cibp_jax.data.load import fingerprint
+from cibp_jax.data.placeholders import feature_ranges
 from cibp_jax.engine.workdir import FORMAT_VERSION
 from cibp_jax.errors import UserError
 from cibp_jax.protocol import Problem
@@ -47,6 +49,7 @@ class Config:
     fingerprint: dict[str, str]  # A hash of each part of the data.
     label: str
     problem: Problem
+    ranges: Sequence[tuple[float, float]] = ()  # The least and greatest value of each feature.
     out_of_fold: bool = False  # The workdir records which fold tested each example.
     network: Signature | None = None  # Of the user's own module.
     backbone: BackboneRecord | None = None
@@ -71,6 +74,7 @@ def new_config(request: Request, dataset: Dataset, problem: Problem) -> Json:
         fingerprint=fingerprint(dataset),
         label=dataset.label.name,
         problem=problem,
+        ranges=feature_ranges(dataset.inputs),
         out_of_fold=bool(request.data.folds or request.data.holdout),
         network=signature_of(network, problem.spec.shape) if is_module(_plain(network)) else None,
     )

@@ -11,7 +11,7 @@ import pandas as pd
 from cibp_jax.config.data import DataOptions
 from cibp_jax.data.cells import fold
 from cibp_jax.data.dataset import InputSpec
-from cibp_jax.data.identifiers import is_id
+from cibp_jax.data.identifiers import is_id, repeating_id
 from cibp_jax.data.naming import name_some
 from cibp_jax.data.readers.arrays import arrange, arrange_as, is_array_file, read_array, read_new_array
 from cibp_jax.data.readers.feature_tables import feature_tables, join_tables
@@ -57,6 +57,11 @@ def read_training_inputs(
     else:
         located = _columns(options.inputs, table, options.table, options.id)
     source, patterns, folder, join_notes = located
+    if tables and options.group is None and (name := repeating_id(source, np.arange(len(source)), set(roles))):
+        raise UserError(
+            f"The column {name!r} of --inputs repeats, so rows are not independent. Put it in --table and name it as "
+            "--group, or pass --group=none."
+        )
     by_folded = {fold(name): flag for name, flag in roles.items()}
     roles = {name: by_folded[fold(name)] for name in source.columns if fold(name) in by_folded}
     if column := _path_column(located, roles):

@@ -86,8 +86,8 @@ def load_dataset(options: DataOptions, cache_dir: Path | None = None, format_1: 
     for variable in known:
         notes += describe(table, variable, "Known column")
     if spec.source == "features":
-        if not format_1:
-            inputs, spec, dropped = without_label(inputs, spec, roles.label, options.inputs)
+        if not format_1 and (feature_tables(options.inputs, table) or np.ravel(options.inputs).tolist() == ["*"]):
+            inputs, spec, dropped = without_label(inputs, spec, roles.label)
             notes += dropped
         notes += feature_warnings(inputs, spec.channels, roles.label)
     rows = np.arange(len(table)) if source_rows is None else source_rows

@@ -4,6 +4,9 @@ import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+import pandas as pd
+
+from cibp_jax.data.table import folder_of, read_table
 from cibp_jax.errors import UserError
 
 
@@ -34,6 +37,21 @@ def named_files(source: object) -> Iterator[Path]:
         for part in dict.fromkeys([text, *map(str.strip, text.split(","))]):
             paths = (os.path.expanduser(name) for name in (part, part.rpartition(":")[0]))
             yield from (Path(path) for path in paths if os.path.isfile(path))
+
+
+def files_in_table(source: object, suffix: str) -> Iterator[Path]:
+    """The files ending in `suffix` that a table's cells name. None, if `source` is no table that can be read."""
+    if not isinstance(source, pd.DataFrame | str | os.PathLike):
+        return
+    try:
+        table = read_table(source)
+    except UserError:
+        return
+    for _, column in table.select_dtypes(exclude=["number", "bool"]).items():
+        cells = column.dropna().astype(str)
+        yield from (
+            folder_of(source) / os.path.expanduser(cell) for cell in cells[cells.str.lower().str.endswith(suffix)]
+        )
 
 
 def _file_key(path: str | os.PathLike[str]) -> tuple[int, int] | None:

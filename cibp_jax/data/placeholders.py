@@ -79,6 +79,16 @@ class Missing(NamedTuple):
         return features
 
 
+def feature_ranges(inputs: np.ndarray) -> list[tuple[float, float]]:
+    """The least and greatest value of each feature, against which a new row's code stands out. Empty for pictures."""
+    ends = [
+        np.nan_to_num(end.reduce(inputs), nan=0).astype(np.float32).tolist()
+        for end in (np.fmin, np.fmax)
+        if inputs.ndim == 2
+    ]
+    return list(zip(*ends, strict=True))
+
+
 def find_placeholders(values: np.ndarray, name: str = "", usual: tuple[float, float] | None = None) -> list[float]:
     """The values that both look like a code and lie apart from the rest.
 

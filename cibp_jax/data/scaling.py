@@ -147,11 +147,6 @@ def range_warnings(inputs: np.ndarray, scaling: Scaling, problem: Problem, extra
     return [Caution(f"{finding}. Check their units and scale.")]
 
 
-def usual_ranges(scaling: Scaling) -> np.ndarray:
-    """(channels, 2), between which nearly all training values lie."""
-    return scaling.x_shift[:, None] + scaling.x_scale[:, None] * np.array([-4.0, 4.0])
-
-
 def _is_picture(dataset: Dataset, train: np.ndarray) -> bool:
     if len(dataset.spec.shape) < 3:
         return False

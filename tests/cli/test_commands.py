@@ -76,13 +76,24 @@ def test_no_spelling_of_a_path_overwrites_data(study, tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(folder))
     (tmp_path / "soft.csv").symlink_to(folder / "subjects.csv")
     (tmp_path / "hard.csv").hardlink_to(folder / "subjects.csv")
+    table.to_csv("moved.csv")
+    table[[]].to_csv("named.csv")
     model, before = cibp_jax.load("~/run"), contents(folder)
-    for output in ("soft.csv", "hard.csv", "~/subjects.csv", "absent/../hard.csv"):
+    for output in (
+        "soft.csv",
+        "hard.csv",
+        "~/subjects.csv",
+        "absent/../hard.csv",
+        "moved.csv",
+        "named.csv",
+    ):
         with pytest.raises(cibp_jax.UserError, match="would overwrite"):
-            model.predict(table, output=output)
+            model.predict(table.assign(trace="named.csv"), output=output)
     with pytest.raises(cibp_jax.UserError, match="would overwrite"):
         model.encode(table, output=next(folder.glob("run/analysis/*.npz")))
     assert contents(folder) == before
+    for _ in range(2):
+        model.predict(table, output="again.csv")
     table.to_csv("predictions.csv")
     with pytest.raises(cibp_jax.UserError, match="would overwrite"):
         cibp_jax.train(table="predictions.csv", inputs="f_*", label="diagnosis", workdir=".")

@@ -29,6 +29,9 @@ def test_a_forgotten_group_is_refused(name):
     table = TABLE.assign(**{name: [f"P{row // 3:03}" for row in ROWS]})
     with pytest.raises(UserError, match=f"--group={name}, or --group=none"):
         study(table)
+    if name != "who":
+        with pytest.raises(UserError, match=f"'{name}' of --inputs repeats"):
+            study(table[["y"]], table.drop(columns="y"))
     assert len(np.unique(study(table, group="none")[0].groups)) == 300
 
 

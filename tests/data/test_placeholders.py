@@ -4,8 +4,8 @@ import pytest
 
 from cibp_jax.config.data import DataOptions
 from cibp_jax.data.load import load_dataset, load_new_rows
-from cibp_jax.data.placeholders import find_placeholders
-from cibp_jax.data.scaling import describe_problem, fit_scaling, store, usual_ranges
+from cibp_jax.data.placeholders import feature_ranges, find_placeholders
+from cibp_jax.data.scaling import describe_problem, fit_scaling, store
 from cibp_jax.errors import UserError
 
 RNG = np.random.default_rng(0)
@@ -98,5 +98,5 @@ def test_gaps_get_the_mean_of_the_training_rows_and_a_new_rows_code_is_refused()
     assert not scaled[:, 2].any()  # Training never saw a value of it.
     row = study(f1=-9999).assign(f3=0.0)[:1]
     with pytest.raises(UserError, match="-9999"):
-        load_new_rows(row, None, data.spec, usual=usual_ranges(scaling))
+        load_new_rows(row, None, data.spec, usual=np.array(feature_ranges(data.inputs)))
     assert np.isnan(load_new_rows(row, None, data.spec, missing=["-9999"]).inputs[0, 0])

@@ -97,18 +97,9 @@ def gap_notes(features: np.ndarray, names: Sequence[str]) -> list[str]:
     ]
 
 
-def without_label(
-    features: np.ndarray, spec: InputSpec, label: Variable, inputs: object
-) -> tuple[np.ndarray, InputSpec, list[str]]:
-    """Leaves out the label under another name or coding, unless `inputs`, the flag, names that column in full."""
-    named = inputs.split(",") if isinstance(inputs, str) else inputs if isinstance(inputs, list | tuple) else ()
-    named = {fold(name) for name in named if isinstance(name, str)}
-    leaks = np.array(
-        [
-            fold(name) not in named and _repeats(column, label)
-            for name, column in zip(spec.channels, features.T, strict=True)
-        ]
-    )
+def without_label(features: np.ndarray, spec: InputSpec, label: Variable) -> tuple[np.ndarray, InputSpec, list[str]]:
+    """Leaves out the label under another name or coding, which comes along when a whole table is the inputs."""
+    leaks = np.array([_repeats(column, label) for column in features.T])
     if not leaks.any() or leaks.all() or len(features) < _FEWEST_ROWS:
         return features, spec, []
     names = np.array(spec.channels)
