@@ -6,7 +6,8 @@ from msgspec.structs import asdict
 from cibp_jax.data.dataset import InputSpec
 from cibp_jax.evaluation.analysis import Arrays
 from cibp_jax.evaluation.latents.findings import CodeFigures, Latents
-from cibp_jax.reporting.latents_gates import switch_blocks, switch_lines, trigger_blocks, trigger_lines
+from cibp_jax.reporting.latents_factors import axis_blocks, switch_blocks, switch_lines
+from cibp_jax.reporting.latents_gates import trigger_blocks, trigger_lines
 from cibp_jax.reporting.latents_parts import Results, flattened, percent
 from cibp_jax.reporting.page import SEQUENTIAL, Block, Figure, Section, Text, new_figure
 
@@ -27,6 +28,7 @@ def sections(name: str, spec: InputSpec, metrics: Latents, arrays: Arrays) -> li
     results = Results(spec, metrics, arrays)
     parts = {
         "switches": switch_blocks(results),
+        "axes": axis_blocks(results),
         "triggering units": trigger_blocks(results),
         "reconstructions and swaps": _swap_blocks(results),
         "what the codes hold": _probe_blocks(results) + _feature_blocks(results) + _bound_blocks(results),
@@ -55,8 +57,10 @@ def _swap_blocks(results: Results) -> list[Block]:
             "The decoder rebuilds an example from two codes. The task code should carry the label, and the confounder "
             f"code everything else. Examples are the first held-out rows that fit, in run {results.metrics.best}."
         ),
-        results.figure("Inputs and their reconstructions.", arrays["reconstructions"], ["Input", "Reconstruction"]),
     ]
+    if results.drawable:
+        caption = "Inputs and their reconstructions."
+        blocks.append(results.figure(caption, arrays["reconstructions"], ["Input", "Reconstruction"]))
     if results.tiled:
         top = np.concatenate([np.full_like(arrays["swap_donors"][:1], np.nan), arrays["reconstructions"][:1]], axis=1)
         grid = np.concatenate([top, np.concatenate([arrays["swap_donors"], arrays["swap_grid"]], axis=1)])
@@ -65,7 +69,7 @@ def _swap_blocks(results: Results) -> list[Block]:
             "the one at the top of its column and the confounder code of the one at the left of its row."
         )
         blocks.append(results.figure(caption, grid, ["Task code from"], ["Confounder\ncode from"]))
-    else:
+    elif results.drawable:
         labels = ["Its own codes", "With the other's confounder code"]
         caption = "Two examples exchange their confounder codes."
         blocks.append(results.figure(caption, arrays["swap_pair"], labels, ["First example", "Second example"]))

@@ -33,6 +33,11 @@ class Results:
     def tiled(self) -> bool:
         return is_tiled(self.spec)
 
+    @property
+    def drawable(self) -> bool:
+        """Whether decoded examples mean anything to the eye. A backbone's features do not."""
+        return self.spec.source != "backbone"
+
     def column_name(self, column: str) -> str:
         """With its role and its kind of score, where those are not the usual."""
         remarks = ["label"] * (column == self.metrics.label) + ["R²"] * (column in self.metrics.continuous)

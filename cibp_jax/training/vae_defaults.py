@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from cibp_jax.config.settings import Settings
+from cibp_jax.errors import UserError
 from cibp_jax.protocol import Problem
 
 FEW_ROWS = 20_000  # Below this, the encoder learns the training labels by heart unless it is restrained.
@@ -15,6 +16,10 @@ _LARGE_VALUES = 2**16  # Larger inputs get convolutions, and batches of a quarte
 
 def with_vae_defaults(settings: Settings, problem: Problem, gated: bool) -> Settings:
     """The default weights grow with the inputs' size, as the reconstruction term does."""
+    if problem.spec.shape[0] > sum(problem.spec.blocks) > 0:
+        raise UserError(
+            "A VAE reconstructs its inputs, so they must stay fixed. Leave out --finetune, or change --method."
+        )
     values, rows = math.prod(problem.spec.shape), problem.train_rows
     settings = settings.with_defaults(
         network="mlp" if values <= _LARGE_VALUES or len(problem.spec.shape) not in (2, 3, 4) else "conv",

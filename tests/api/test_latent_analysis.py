@@ -54,6 +54,8 @@ class HandMade:
     gated: bool = True
     mark_in_task_code: bool = False
     echo: bool = False  # Gate 5 is the opposite of gate 0.
+    anchored: tuple = ()  # The stability of each switch.
+    leans_on_hidden: bool = False
 
     def __post_init__(self):
         self.chosen = [SimpleNamespace(index=index, seed=index, fold=0) for index in range(self.runs)]
@@ -70,7 +72,13 @@ class HandMade:
         task_code = np.stack([label, mark * self.mark_in_task_code], 1).round(4)
         prediction = (label > 0.5).astype(int) if self.dataset.label.categorical else label
         found = {"prediction": prediction, "task_code": task_code, "confounder_code": gates * slab}
-        return found | ({"gates": gates, "slab": slab} if self.gated else {})
+        found["axes"] = np.outer(style, [1, 0, 0, 0])
+        if self.leans_on_hidden:
+            found["probabilities"] = (0.1 + 0.5 * label + 0.3 * hidden)[:, None] * [-1, 1] + [1, 0]
+        return found | ({"gates": gates, "gate_logits": gates - 0.5, "slab": slab} if self.gated else {})
+
+    def model(self, run):
+        return {"anchors": {"stability": np.array([*self.anchored, 0.9, 0, 0, 0])}} if self.anchored else {}
 
     def decode(self, run, task_code, code):
         mark = task_code[:, 1] if self.mark_in_task_code else np.abs(code[:, run.index] - run.index % 2)
@@ -139,11 +147,33 @@ def test_switches_are_ranked_by_recurrence(perfect):
     assert perfect["runs"][0]["features"]["in_use"] == 3
 
 
+def test_anchored_switches_are_ranked_by_what_the_model_leans_on_and_axes_are_described():
+    metrics, arrays = analysed(make_dataset(), anchored=(1, 0, 0, 0.9), leans_on_hidden=True)
+    assert [one.name for one in metrics.switches] == ["switch_3", "switch_0"]
+    assert metrics.switches[0].reliance > 0.99 and metrics.switches[1].reliance < 0.3
+    (axis,) = metrics.axes
+    assert axis.associations["style"].strength > 0.99
+    assert np.ptp(arrays["axis_0_ends"].reshape(2, 8, -1) @ patterns(PICTURE)[3], axis=0).min() > 0.5
+
+
+def test_a_backbones_factors_are_shown_in_the_pictures():
+    dataset = make_dataset(InputSpec("backbone", (20,), "float32"))
+    pictures = np.zeros((ROWS, 10, 10, 1), np.uint8)
+    pictures[:, 2, 3, 0] = 200 * (dataset.inputs @ patterns(dataset.spec)[1] > 0.5)
+    metrics, arrays = analysed(dataclasses.replace(dataset, pictures=pictures), runs=1, anchored=(1, 0, 0, 0))
+    np.testing.assert_allclose(np.subtract(*arrays["switch_0_means"])[0], pictures.max(0), atol=0.01)
+    captions = [
+        getattr(b, "caption", "") for s in report.sections("vae", dataset.spec, metrics, arrays) for b in s.blocks
+    ]
+    assert any("Where switch_0 shows" in caption for caption in captions)
+    assert not any("decoded" in caption for caption in captions)
+
+
 def test_a_switch_that_repeats_another_is_marked_and_not_drawn():
     metrics, arrays = analysed(make_dataset(), echo=True, runs=1)
     repeats = {one.name: one.repeats for one in metrics.switches}
     assert repeats == {"switch_0": None, "switch_3": None, "switch_5": "switch_0"}
-    assert [f"{name}_real" in arrays for name in repeats] == [True, True, False]
+    assert {name for name in repeats if f"{name}_real" in arrays} == {"switch_0", "switch_3"}
 
 
 def test_a_level_flipped_in_only_some_runs_has_no_median():
@@ -165,7 +195,7 @@ def test_reference_models_are_fitted_once_for_all_methods():
 
 CASES = {
     "pictures": (make_dataset(), FOLD, {}, "switch_0 tells <b>mark"),
-    "ecg": (make_dataset(InputSpec("array", (30, 12), "float32", LEADS, 100.0)), FOLD, {}, "switch_0 (3 of 3)"),
+    "ecg": (make_dataset(InputSpec("array", (30, 12), "float32", LEADS, 100.0)), FOLD, {}, "switch_0 (3 of 3, "),
     "volumes": (make_dataset(InputSpec("nifti", (4, 5, 6, 1), "float32"), known=False), FOLD, {"runs": 1}, "3 of 8"),
     "table": (make_dataset(TABLE, continuous=True), FOLD._replace(tests={}), {}, "swaps keep <b>mark"),
     "no gates": (make_dataset(InputSpec("array", (9, 1), "float32")), FOLD, {"gated": False}, "swaps keep y in 100"),

@@ -10,6 +10,7 @@ from sklearn.metrics import balanced_accuracy_score, matthews_corrcoef, r2_score
 from cibp_jax.config.data import DataOptions
 from cibp_jax.data.builtin.catalog import load_builtin
 from cibp_jax.data.dataset import Fold, Variable
+from cibp_jax.evaluation.factor_measures import Association, association
 from cibp_jax.evaluation.latents import examples, gates, probes
 from cibp_jax.evaluation.latents.sample import sample_fold
 
@@ -34,10 +35,8 @@ def test_association_and_agreement_match_the_usual_statistics(seed):
     rng = np.random.default_rng(seed)
     gate, other, levels, amount = *rng.integers(2, size=(2, 80)), rng.integers(4, size=80), rng.normal(size=80)
     cramers_v = stats.contingency.association(stats.contingency.crosstab(gate, levels).count)
-    assert gates.association(gate, Variable("c", levels * 1.0, tuple("abcde"))).strength == pytest.approx(cramers_v)
-    assert gates.association(gate, Variable("c", amount)).strength == pytest.approx(
-        abs(stats.pearsonr(gate, amount)[0])
-    )
+    assert association(gate, Variable("c", levels * 1.0, tuple("abcde"))).strength == pytest.approx(cramers_v)
+    assert association(gate, Variable("c", amount)).strength == pytest.approx(abs(stats.pearsonr(gate, amount)[0]))
     assert gates.agreement(gate[:, None], other[:, None]).item() == pytest.approx(matthews_corrcoef(gate, other))
 
 
@@ -45,9 +44,9 @@ def test_constant_gates_and_columns_have_no_association():
     constant, varied = np.ones(4), np.array([0.0, 1, 0, 1])
     assert gates.agreement(constant[:, None], constant[:, None]).item() == 0
     assert (
-        gates.association(constant, Variable("c", varied))
-        == gates.association(varied, Variable("c", constant))
-        == gates.Association(None)
+        association(constant, Variable("c", varied))
+        == association(varied, Variable("c", constant))
+        == Association(None)
     )
     assert gates.find_trigger(varied[:, None], constant) is None
 

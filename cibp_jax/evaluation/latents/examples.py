@@ -21,6 +21,7 @@ class Examples(NamedTuple):
     inputs: np.ndarray
     label: Variable
     columns: tuple[Variable, ...]  # The confounders and known columns.
+    rows: np.ndarray  # Their places in the dataset.
 
     @property
     def variables(self) -> tuple[Variable, ...]:
@@ -28,7 +29,8 @@ class Examples(NamedTuple):
 
     def head(self, limit: int) -> Examples:
         rows = np.arange(min(limit, len(self.inputs)))
-        return Examples(self.inputs[:limit], self.label.take(rows), tuple(column.take(rows) for column in self.columns))
+        columns = tuple(column.take(rows) for column in self.columns)
+        return Examples(self.inputs[:limit], self.label.take(rows), columns, self.rows[:limit])
 
 
 def studied_columns(dataset: Dataset) -> tuple[tuple[Variable, ...], list[str]]:
@@ -48,7 +50,7 @@ def take_examples(dataset: Dataset, rows: np.ndarray, limit: int) -> Examples:
     """At most `limit` of the rows: the same ones for every run and method."""
     rows = np.random.default_rng(0).permutation(rows)[: row_limit(dataset, limit)]
     columns = tuple(column.take(rows) for column in studied_columns(dataset)[0])
-    return Examples(np.asarray(dataset.inputs[rows]), dataset.label.take(rows), columns)
+    return Examples(np.asarray(dataset.inputs[rows]), dataset.label.take(rows), columns, rows)
 
 
 def score(truth: Variable, guess: np.ndarray) -> float | None:

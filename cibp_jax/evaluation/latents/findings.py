@@ -5,6 +5,7 @@ A score is an accuracy, or R² for a continuous column. It is None where the row
 
 import msgspec
 
+from cibp_jax.evaluation.factor_measures import Association
 from cibp_jax.evaluation.records import Record
 
 ByColumn = dict[str, float | None]
@@ -82,15 +83,6 @@ class CodeFigures(Record):
     fold: int | None = None
 
 
-class Association(Record):
-    """How one gate goes with a column."""
-
-    strength: float | None  # From 0 to 1: Cramér's V, or the absolute correlation.
-    mean_when_on: float | None = None  # Of an amount.
-    mean_when_off: float | None = None
-    on_by_level: dict[str, float] | None = None  # Of categories: the share of rows in which the gate is on.
-
-
 class Match(Record):
     """The gate of another run that is nearest to a switch."""
 
@@ -116,6 +108,22 @@ class Switch(Record):
     repeats: str | None  # A higher switch of the same run that says the same.
     associations: dict[str, Association] = msgspec.field(name="ties")
     flip: FlipEffects | None = None  # Only the first few are flipped.
+    # Workdirs of format 1 have none of these.
+    label_association: float | None = None  # On training and validation rows.
+    reliance: float | None = None  # The partial correlation with the model's output, on validation rows.
+    stability: float | None = None  # Of the factor that it is anchored to, if any.
+    part_of: str | None = None  # The broader switch of which it is a subtype.
+
+
+class Axis(Record):
+    """A continuous factor that the best run's search found. The fields are as in `Switch`."""
+
+    name: str
+    unit: int
+    stability: float
+    label_association: float
+    reliance: float
+    associations: dict[str, Association]
 
 
 class Latents(Record):
@@ -127,7 +135,8 @@ class Latents(Record):
     left_out: list[str]  # Columns beyond the limits.
     runs: list[CodeFigures]
     median: CodeFigures
-    switches: list[Switch]  # Most often found first.
+    switches: list[Switch]  # In rank order.
+    axes: list[Axis] = msgspec.field(default_factory=list)
 
     @property
     def best_run(self) -> CodeFigures:

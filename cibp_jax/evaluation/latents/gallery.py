@@ -3,13 +3,14 @@
 import numpy as np
 
 from cibp_jax.evaluation.latents import gates as gating
-from cibp_jax.evaluation.latents.findings import Switch
+from cibp_jax.evaluation.latents.findings import Axis, Switch
 from cibp_jax.evaluation.latents.study import WORTH_FLIPPING, Study
+from cibp_jax.evaluation.portraits import portray, thinned
 
 _SWAP_DONORS = 6
 _TRIGGERS = 4
 _AVERAGED = 200
-_LONGEST_SIDE = {3: 128, 4: 48}  # By the length of an example's shape. Larger pictures and volumes are thinned.
+_PORTRAYED = 1000
 
 
 def gallery(study: Study, switches: list[Switch]) -> dict[str, np.ndarray]:
@@ -28,7 +29,7 @@ def gallery(study: Study, switches: list[Switch]) -> dict[str, np.ndarray]:
     for switch in switches:
         if switch.flip:
             grids |= _switch(study, switch.unit)
-    arrays = {name: _thinned(grid) for name, grid in grids.items()}
+    arrays = {name: thinned(grid) for name, grid in grids.items()}
     arrays["trigger_factors"] = np.array([factor.name for factor in shown], str)
     if test.inputs.ndim == 2:  # The columns of a table are drawn in standard deviations.
         fit = study.sample.probe_fit.inputs.astype(float)
@@ -112,8 +113,17 @@ def _gate_rates(study: Study) -> dict[str, np.ndarray]:
     return {"gate_rates": np.array(list(rates.values())), "gate_rate_groups": np.array(list(rates), str)}
 
 
-def _thinned(grid: np.ndarray) -> np.ndarray:
-    if longest := _LONGEST_SIDE.get(grid.ndim - 2):
-        step = -(-max(grid.shape[2:-1]) // longest)
-        grid = grid[:, :, *[slice(None, None, step)] * (grid.ndim - 3)]
-    return np.array(grid, np.float32)
+def portraits(
+    study: Study, switches: list[Switch], axes: list[Axis], pictures: np.ndarray | None
+) -> dict[str, np.ndarray]:
+    """The parts of each drawn factor's `Portrait`, by name. `pictures` are the dataset's, if a backbone read them."""
+    test, codes = study.sample.test, study.codes
+    test = test.head(_PORTRAYED if pictures is None else int(np.clip(2**26 // pictures[0].size, 32, _PORTRAYED)))
+    examples = test.inputs if pictures is None else np.asarray(pictures[test.rows])
+    drawn = {one.name: (codes["gate_logits"][:, one.unit], True) for one in switches if one.flip}
+    drawn |= {one.name: (codes["axes"][:, one.unit], False) for one in axes}
+    arrays = {}
+    for name, (scores, is_switch) in drawn.items():
+        if portrait := portray(scores[: len(examples)], is_switch, test.inputs, examples, test.label):
+            arrays |= {f"{name}_{part}": grid for part, grid in portrait._asdict().items()}
+    return arrays

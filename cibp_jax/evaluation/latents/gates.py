@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cibp_jax.data.dataset import Variable
-from cibp_jax.evaluation.latents.findings import Association, Usage
+from cibp_jax.evaluation.latents.findings import Usage
 
 RARE = 0.01  # A gate that is open in fewer rows than this share is not in use.
 NEARLY_FULL = 0.9
@@ -42,6 +42,10 @@ class Trigger(NamedTuple):
 def switch_name(unit: int) -> str:
     """The gate's column in the table that `encode` writes."""
     return f"switch_{unit}"
+
+
+def axis_name(unit: int) -> str:
+    return f"axis_{unit}"
 
 
 def factors_of(columns: tuple[Variable, ...]) -> list[Factor]:
@@ -89,21 +93,6 @@ def means_by_level(values: np.ndarray, column: Variable) -> dict[str, np.ndarray
     """The mean of `values` over the rows of each level that has any."""
     rows = {level: column.values == index for index, level in enumerate(column.levels or ())}
     return {level: values[chosen].mean(0, float) for level, chosen in rows.items() if chosen.any()}
-
-
-def association(gate: np.ndarray, column: Variable) -> Association:
-    """How one gate goes with a column."""
-    recorded = np.flatnonzero(~np.isnan(column.values))
-    gate, column = gate[recorded].astype(float), column.take(recorded)
-    if not len(gate) or not np.ptp(gate) or not np.ptp(column.values):
-        return Association(None)
-    if column.levels is None:
-        strength = abs(np.corrcoef(gate, column.values)[0, 1])
-        on, off = (float(column.values[gate == state].mean()) for state in (1, 0))
-        return Association(float(strength), on, off)
-    rates = {level: float(rate) for level, rate in means_by_level(gate, column).items()}
-    expected = np.array([rates.get(level, 0) for level in column.levels])[column.values.astype(int)]
-    return Association(float(expected.std() / gate.std()), on_by_level=rates)
 
 
 def agreement(gates: np.ndarray, other_gates: np.ndarray) -> np.ndarray:

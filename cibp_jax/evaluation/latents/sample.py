@@ -44,4 +44,5 @@ def _joined(first: Examples, second: Examples) -> Examples:
         Variable(one.name, np.concatenate([one.values, other.values]), one.levels)
         for one, other in zip(first.variables, second.variables, strict=True)
     )
-    return Examples(np.concatenate([first.inputs, second.inputs]), label, tuple(columns))
+    inputs, rows = np.concatenate([first.inputs, second.inputs]), np.concatenate([first.rows, second.rows])
+    return Examples(inputs, label, tuple(columns), rows)

@@ -1,10 +1,11 @@
 """One trained VAE on its fold's rows: probes of its codes, swaps of its codes and flips of its gates."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from cibp_jax.evaluation.factor_measures import association, reliance
 from cibp_jax.evaluation.latents import gates as gating
 from cibp_jax.evaluation.latents.examples import chance, scores_of, share
 from cibp_jax.evaluation.latents.findings import CodeFigures, FlipScores, GateScores, Reconstruction, RowCounts
@@ -22,6 +23,8 @@ Codes = dict[str, np.ndarray]
 class Autoencoder(NamedTuple):
     encode: Callable[[np.ndarray], Codes]  # Raw inputs to "prediction", the CODES and, if it has them, "gates", "slab".
     decode: Callable[[np.ndarray, np.ndarray], np.ndarray]  # The CODES to raw inputs.
+    switch_stability: Sequence[float] = ()  # For each of the first gates, that of its anchor, or 0 if it has none.
+    axis_stability: Sequence[float] = ()  # For each column of the codes' "axes", or 0 if it is unused.
 
 
 class Flip(NamedTuple):
@@ -51,6 +54,16 @@ class Study:
     @property
     def val_gates(self) -> np.ndarray:
         return self.fit_codes["gates"][: len(self.sample.val.inputs)]
+
+    def concern(self, values: np.ndarray) -> tuple[float, float]:
+        """A factor's association with the label, and the model's reliance on it, from its `values` in `fit_codes`.
+
+        Reliance is measured on the validation rows among them, since the model may know the others by heart.
+        """
+        count, codes = len(self.sample.val.inputs), self.fit_codes
+        outputs = codes["probabilities"] if "probabilities" in codes else codes["prediction"][:, None]
+        strength = association(values, self.sample.probe_fit.label).strength or 0.0
+        return strength, reliance(values[:count], outputs[:count], self.sample.val.label)
 
     def reconstruct(self, rows: np.ndarray | None = None, flip: int | None = None) -> np.ndarray:
         """Test rows decoded from their own codes, with gate `flip` turned the other way. Default: the edited rows."""

@@ -1,30 +1,40 @@
-"""Ranks the gates of one run by whether other seeds found them too. The ranking uses no known column."""
+"""Ranks the switches and axes of one run, by how much they look like shortcuts. The ranking uses no known column."""
 
 from collections.abc import Mapping
 
 import numpy as np
 
+from cibp_jax.evaluation.factor_measures import Association, association, ranking, wholes
 from cibp_jax.evaluation.latents import gates as gating
 from cibp_jax.evaluation.latents.examples import share
-from cibp_jax.evaluation.latents.findings import FlipEffects, Match, Switch
+from cibp_jax.evaluation.latents.findings import Axis, FlipEffects, Match, Switch
 from cibp_jax.evaluation.latents.study import Study
 
 SAME_GATE = 0.8  # The least absolute correlation at which two runs' gates count as one.
 LISTED = 12
 DESCRIBED = 5  # The first few are flipped and drawn too, unless they repeat a higher one.
+_TIER = 3  # More than association and reliance together.
 
 
 def rank_switches(study: Study, peers: Mapping[int, Study]) -> list[Switch]:
-    """The varying gates of `study`, most often found first. `peers` are other runs of the same fold, by run index.
+    """The varying gates of `study`. `peers` are other runs of the same fold, by run index.
 
-    Gates are matched and ranked on validation rows. Every figure that is reported comes from test rows.
+    Anchored switches come first, then those that most seeds found, then the rest. Within each, the order is by
+    association with the label plus reliance, and a switch stands before its subtypes. Test rows play no part in it.
     """
     if not study.has_gates:
         return []
     units = gating.varying_units(study.val_gates)
     on_val = {index: gating.agreement(study.val_gates[:, units], peer.val_gates) for index, peer in peers.items()}
     nearest = np.array([np.abs(matrix).max(1) for matrix in on_val.values()]).reshape(len(peers), len(units))
-    order = np.lexsort((-nearest.sum(0).round(9), -(nearest >= SAME_GATE).sum(0)))[:LISTED]
+    stability = np.pad(study.model.switch_stability, (0, study.val_gates.shape[1]))[units]
+    recurs = 2 * (1 + (nearest >= SAME_GATE).sum(0)) > 1 + len(peers)
+    gates, anchored = study.fit_codes["gates"][:, units], np.flatnonzero(stability)
+    concerns = np.array([study.concern(gate) for gate in gates.T]).reshape(-1, 2)
+    whole_of: list[int | None] = [None] * len(units)
+    for at, whole in zip(anchored, wholes(gates[:, anchored] > 0), strict=True):
+        whole_of[at] = None if whole is None else int(anchored[whole])
+    order = ranking((_TIER * np.where(stability, 2, recurs) + concerns.sum(1)).round(9), whole_of)[:LISTED]
     among_own = np.abs(gating.agreement(*[study.val_gates[:, units[order]]] * 2))
     ranked: list[Switch] = []
     for rank, at in enumerate(order):
@@ -42,11 +52,35 @@ def rank_switches(study: Study, peers: Mapping[int, Study]) -> list[Switch]:
                 runs=1 + len(peers),
                 matches=matches,
                 repeats=repeats,
-                associations={column.name: gating.association(gate, column) for column in study.sample.test.variables},
+                associations=_associations(study, gate),
                 flip=_effects(study, unit) if described else None,
+                label_association=concerns[at, 0],
+                reliance=concerns[at, 1],
+                stability=stability[at] or None,
+                part_of=None if (whole := whole_of[at]) is None else gating.switch_name(units[whole]),
             )
         )
     return ranked
+
+
+def rank_axes(study: Study) -> list[Axis]:
+    """The continuous factors, by association with the label plus reliance."""
+    axes = [
+        Axis(
+            gating.axis_name(unit),
+            unit,
+            stability,
+            *study.concern(study.fit_codes["axes"][:, unit]),
+            _associations(study, study.codes["axes"][:, unit]),
+        )
+        for unit, stability in enumerate(study.model.axis_stability)
+        if stability
+    ]
+    return sorted(axes, key=lambda axis: -axis.label_association - axis.reliance)
+
+
+def _associations(study: Study, values: np.ndarray) -> dict[str, Association]:
+    return {column.name: association(values, column) for column in study.sample.test.variables}
 
 
 def _match(gate: np.ndarray, index: int, peer: Study, on_val: np.ndarray) -> Match:

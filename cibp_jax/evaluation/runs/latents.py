@@ -9,13 +9,14 @@ from cibp_jax.engine.trained import Run, Trained
 from cibp_jax.evaluation.analysis import Analysis
 from cibp_jax.evaluation.latents.examples import studied_columns
 from cibp_jax.evaluation.latents.findings import CodeFigures, Latents
-from cibp_jax.evaluation.latents.gallery import gallery
+from cibp_jax.evaluation.latents.gallery import gallery, portraits
 from cibp_jax.evaluation.latents.sample import FoldSample, sample_fold
 from cibp_jax.evaluation.latents.study import FLIPPED_ROWS, Autoencoder, Study
-from cibp_jax.evaluation.latents.switches import rank_switches
+from cibp_jax.evaluation.latents.switches import rank_axes, rank_switches
 from cibp_jax.evaluation.records import as_saved
 from cibp_jax.evaluation.runs.threads import for_each_run
 from cibp_jax.evaluation.seeds import median_of
+from cibp_jax.training.anchors import AXES
 
 BOUND_ROWS = 128  # The importance bound decodes each row many times.
 _FEW_RUNS = 8  # With more, all but the best flip fewer rows. Their median is no less precise.
@@ -37,7 +38,7 @@ def analyse(
     def examine(run: Run) -> tuple[Study, CodeFigures]:
         sample = samples[run.fold]
         rows = FLIPPED_ROWS if run is best or len(trained.chosen) <= _FEW_RUNS else FLIPPED_ROWS // 4
-        study = Study(Autoencoder(partial(trained.apply, run), partial(trained.decode, run)), sample, rows)
+        study = Study(_autoencoder(trained, run), sample, rows)
         bounded = sample.test.head(BOUND_ROWS)
         return study, study.figures({**trained.diagnose(run, bounded.inputs, bounded.label)}, len(bounded.inputs))
 
@@ -46,7 +47,7 @@ def analyse(
     figures = {index: found for index, (_, found) in examined.items()}
     peers = {run.index: studies[run.index] for run in trained.chosen if run.fold == best.fold}
     del peers[best.index]
-    switches = rank_switches(studies[best.index], peers)
+    switches, axes = rank_switches(studies[best.index], peers), rank_axes(studies[best.index])
     columns, left_out = studied_columns(dataset)
     median = median_of(list(figures.values()))
     # Some levels are flipped only in the runs with a good gate, and a median of just those would flatter.
@@ -59,5 +60,13 @@ def analyse(
         runs=[replace(figures[run.index], index=run.index, seed=run.seed, fold=run.fold) for run in trained.chosen],
         median=replace(median, flips=flips),
         switches=switches,
+        axes=axes,
     )
-    return Analysis(as_saved(metrics), gallery(studies[best.index], switches))
+    arrays = gallery(studies[best.index], switches) | portraits(studies[best.index], switches, axes, dataset.pictures)
+    return Analysis(as_saved(metrics), arrays)
+
+
+def _autoencoder(trained: Trained, run: Run) -> Autoencoder:
+    model = trained.model(run)
+    stability = model["anchors"]["stability"].tolist() if "anchors" in model else []
+    return Autoencoder(partial(trained.apply, run), partial(trained.decode, run), stability[:-AXES], stability[-AXES:])
