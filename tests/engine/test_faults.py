@@ -281,8 +281,9 @@ def test_slices_merge_into_the_results_of_one_job(tmp_path, monkeypatch):
     for index in range(4):  # Cut another way, with a slice that is empty.
         tiny.train(workdir, slice=f"{index}/4", **job)
     assert log_of(workdir).count("training up to") == 3 and not (workdir / "metrics.json").exists()
-    monkeypatch.setattr(results, "_analyse", lambda *_: {})  # tests/cluster/slurm.sh merges with the real report.
-    monkeypatch.setattr(results, "_draw", lambda model: None)
+    # tests/cluster/slurm.sh merges with the real report.
+    monkeypatch.setattr(results, "evaluate", lambda metrics, *_: results.Results(metrics, {}))
+    monkeypatch.setattr(results, "_draw", lambda *_: None)
     cibp_jax.report(workdir)
     whole = tiny.train(**job)
     assert json.loads((workdir / "metrics.json").read_text())["methods"] == whole.metrics["methods"]
