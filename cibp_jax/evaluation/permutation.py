@@ -43,12 +43,18 @@ def squared_t(
     within = _within_groups(left, left_means, right, right_means, groups)
     within_variance = np.square(within.products).sum(axis=0) + within.unseen_variance
 
-    move = _shuffled if len(sizes) <= _MOST_SHUFFLED else _rotated
-    for block, (sums, variances) in enumerate(move(left_means, right_means, exchangeable, permutations + 1, rng)):
+    if len(sizes) <= _MOST_SHUFFLED:
+        move, step = _shuffled, _BLOCK_NUMBERS // max(right_means.size, within_variance.size)
+    else:
+        move, step = _rotated, 4 * _BLOCK_NUMBERS // within_variance.size
+    counts = np.diff([*range(0, permutations + 1, max(1, step)), permutations + 1]).tolist()
+    moved = move(left_means, right_means, exchangeable, counts, rng)
+    for block, count in enumerate(counts):
         observed = 0 if block else 1
+        signs = rng.choice(np.array([-1, 1], np.float32), (count, len(within.products)))
+        signs[:observed] = 1
+        sums, variances = next(moved)
         if len(within.products):
-            signs = rng.choice(np.array([-1, 1], np.float32), (len(sums), len(within.products)))
-            signs[:observed] = 1
             sums += np.tensordot(signs, within.products, 1)
             sums[observed:] += np.sqrt(within.unseen_variance) * rng.standard_normal(sums[observed:].shape)
         variances[:observed] += 2 * within.covariance
@@ -56,18 +62,16 @@ def squared_t(
 
 
 def _shuffled(
-    left: np.ndarray, right: np.ndarray, exchangeable: list[np.ndarray], draws: int, rng: np.random.Generator
+    left: np.ndarray, right: np.ndarray, exchangeable: list[np.ndarray], counts: list[int], rng: np.random.Generator
 ) -> _Draws:
     """Each draw is any permutation within the exchangeable sets."""
     order = np.concatenate(exchangeable)
     ends = np.cumsum([len(members) for members in exchangeable])
     fixed, moving = left[order].astype(np.float32), right[order].T.astype(np.float32, order="C")
     fixed_squared = np.square(fixed)
-    step = max(1, _BLOCK_NUMBERS // (len(moving) * max(fixed.shape)))
-    for start in range(0, draws, step):
-        count = min(step, draws - start)
+    for block, count in enumerate(counts):
         shuffles = np.tile(np.arange(len(order)), (count, 1))
-        for part in np.split(shuffles[0 if start else 1 :], ends[:-1], axis=1):
+        for part in np.split(shuffles[0 if block else 1 :], ends[:-1], axis=1):
             rng.permuted(part, axis=1, out=part)
         moved = np.take(moving, shuffles, axis=1).reshape(-1, len(order))
         sums = (moved @ fixed).reshape(len(moving), count, -1).transpose(1, 2, 0)
@@ -75,7 +79,7 @@ def _shuffled(
 
 
 def _rotated(
-    left: np.ndarray, right: np.ndarray, exchangeable: list[np.ndarray], draws: int, rng: np.random.Generator
+    left: np.ndarray, right: np.ndarray, exchangeable: list[np.ndarray], counts: list[int], rng: np.random.Generator
 ) -> _Draws:
     """Each draw turns each of a few dozen wheels, which are stacks of rings of exchangeable groups, by a random step.
 
@@ -88,12 +92,11 @@ def _rotated(
         whole, rest = np.split(members, [len(members) // _RING * _RING])
         rings = whole.reshape(_RING, -1)
         wheels += [*np.array_split(rings, max(1, rings.shape[1] // rings_in_wheel), axis=1), rest[:, None]]
-    step = max(1, 4 * _BLOCK_NUMBERS // (left.shape[1] * right.shape[1]))
-    for start in range(0, draws, step):
-        sums, variances = np.zeros((2, min(step, draws - start), left.shape[1], right.shape[1]))
+    for block, count in enumerate(counts):
+        sums, variances = np.zeros((2, count, left.shape[1], right.shape[1]))
         for wheel in (wheel for wheel in wheels if wheel.size):
-            turns = rng.integers(len(wheel), size=len(sums))
-            turns[: 0 if start else 1] = 0
+            turns = rng.integers(len(wheel), size=count)
+            turns[: 0 if block else 1] = 0
             fixed, moving = left[wheel], right[wheel]
             sums += _at_every_turn(fixed, moving)[turns]
             variances += _at_every_turn(fixed**2, moving**2).clip(0)[turns]
