@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -13,9 +12,10 @@ from cibp_jax.config.options import refuse_unknown
 from cibp_jax.data.cells import fold
 from cibp_jax.data.columns import group_column, read_roles
 from cibp_jax.data.overwrite import refuse_overwrite
+from cibp_jax.data.progress import with_progress
 from cibp_jax.data.readers.dicom_tags import read_tagged_table
 from cibp_jax.errors import Caution, UserError, as_line
-from cibp_jax.evaluation.audit import run_audit
+from cibp_jax.evaluation.audit import canonical_order, run_audit
 from cibp_jax.evaluation.findings import AuditResult
 from cibp_jax.evaluation.records import jsonable, read_record, write_record
 from cibp_jax.reporting.wording import audit_lines
@@ -97,7 +97,9 @@ def audit(table: Any = None, **keywords: Any) -> Audit:
     audited, label, notes = read_audited(frame, roles.label, options)
     settings = {name: getattr(options, name) for name in ("permutations", "significance", "caliper", "seed")}
     track = _with_progress if audited.columns.size >= _SLOW_NUMBERS else iter
-    results = run_audit(audited, label, roles.confounders, roles.groups, track=track, **settings)
+    order = canonical_order(audited.columns, label, roles.confounders, roles.groups, options.seed)
+    audited, confounders = audited.take(order), [confounder.take(order) for confounder in roles.confounders]
+    results = run_audit(audited, label.take(order), confounders, roles.groups[order], track=track, **settings)
     notes = [*roles.notes, *notes]
     warnings = [str(note) for note in notes if isinstance(note, Caution)]
     results = dataclasses.replace(results, notes=[as_line(note) for note in notes], warnings=warnings)
@@ -105,16 +107,7 @@ def audit(table: Any = None, **keywords: Any) -> Audit:
 
 
 def _with_progress[Step](steps: Sequence[Step]) -> Iterable[Step]:
-    """A bar on a terminal or in a notebook, and a line for each step in a log."""
-    from rich import console, progress
-
-    errors = console.Console(stderr=True)
-    if errors.is_terminal or errors.is_jupyter:
-        yield from progress.track(steps, "Auditing", console=errors, transient=True)
-        return
-    for number, step in enumerate(steps, 1):
-        print(f"Auditing: step {number} of {len(steps)}.", file=sys.stderr, flush=True)
-        yield step
+    return with_progress(steps, len(steps), "Auditing")
 
 
 def _checked_workdir(name: str, options: AuditOptions) -> Path:

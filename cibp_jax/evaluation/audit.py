@@ -79,13 +79,10 @@ def run_audit(
     `track` is given the steps of the work to iterate over, as a progress bar is.
     """
     groups = as_groups(groups, len(label.values))
-    order = _canonical_order(audited.columns, label, confounders, groups, seed)
-    confounders = [confounder.take(order) for confounder in confounders]
     pairs = list(itertools.combinations(confounders, 2))
     weights = [1.0] * len(confounders) + [_PAIRS_WEIGHT * len(confounders) / len(pairs) for _ in pairs]
     level = significance / max(1, sum(weights))
     permutations = max(permutations, round(_DRAWS_BEYOND_LEVEL / level))
-    audited, label, groups = audited.take(order), label.take(order), as_groups(groups[order], len(order))
     tests = _Tests(audited, label, groups, permutations, level, seed)
     scoring = Scoring(audited.predictions, label, groups, caliper, seed)
 
@@ -122,10 +119,13 @@ def run_audit(
     )
 
 
-def _canonical_order(
+def canonical_order(
     columns: np.ndarray, label: Variable, confounders: Sequence[Variable], groups: np.ndarray, seed: int
 ) -> np.ndarray:
-    """A random order that the rows' contents decide, so that no draw depends on how the table was sorted or scaled."""
+    """A random order that the rows' contents decide, so that no draw depends on how the table was sorted or scaled.
+
+    `columns` is the (rows, columns) output of the model, and `groups` numbers the rows from 0.
+    """
     rng = np.random.default_rng(seed)
     key = np.tanh(standardise(as_matrix(columns, "prediction")) + 0.5).sum(axis=1)
     for variable in (label, *sorted(confounders, key=lambda confounder: confounder.name)):

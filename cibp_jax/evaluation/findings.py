@@ -1,29 +1,11 @@
 """What an audit returns. The fields are the keys of audit.json, where NaN, a figure that is not defined, is null."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping
 from math import isnan, nan
-from typing import Any
-
-
-class _ReadByKey(Mapping[str, Any]):
-    """For callers that still read results by key."""
-
-    def __getitem__(self, key: str) -> Any:
-        return vars(self)[key]
-
-    def _asdict(self) -> dict[str, Any]:
-        return vars(self)
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(vars(self))
-
-    def __len__(self) -> int:
-        return len(vars(self))
 
 
 @dataclasses.dataclass(frozen=True)
-class Estimate(_ReadByKey):
+class Estimate:
     """A figure and the ends of its 95% interval."""
 
     value: float = nan
@@ -47,14 +29,14 @@ class StratumShift(Estimate):
 
 
 @dataclasses.dataclass(frozen=True)
-class StratumScores(_ReadByKey):
+class StratumScores:
     stratum: str
     rows: int
     scores: Scores | None = None
 
 
 @dataclasses.dataclass(frozen=True)
-class Probe(_ReadByKey):
+class Probe:
     """How well features give a confounder away. Squared errors are in units of its variance given the label."""
 
     loss: float = nan
@@ -64,7 +46,7 @@ class Probe(_ReadByKey):
 
 
 @dataclasses.dataclass(frozen=True)
-class Overlap(_ReadByKey):
+class Overlap:
     """A confounder's histogram for each label."""
 
     counts: dict[str, list[int]]  # For each class, or each third of an amount.
@@ -73,7 +55,7 @@ class Overlap(_ReadByKey):
 
 
 @dataclasses.dataclass(frozen=True)
-class Imbalance(_ReadByKey):
+class Imbalance:
     """The largest standardised difference in a confounder between classes, before and after matching."""
 
     before: float = nan
@@ -81,7 +63,7 @@ class Imbalance(_ReadByKey):
 
 
 @dataclasses.dataclass(frozen=True)
-class Matched(_ReadByKey):
+class Matched:
     """The rows among which the confounders say next to nothing about the label."""
 
     rows: int
@@ -91,7 +73,7 @@ class Matched(_ReadByKey):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Control(_ReadByKey):
+class Control:
     """What some confounders predict on their own, and what the model predicts once they cannot help."""
 
     baseline: Scores | None = None  # Cross-validated. None with too few groups.
@@ -99,13 +81,13 @@ class Control(_ReadByKey):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Dependence(_ReadByKey):
+class Dependence:
     """The outcome of one test of the model's output, given the label."""
 
     rows: int  # In which the confounders are recorded.
     groups: int  # The independent units among those rows.
     p_value: float = nan  # NaN if it cannot be tested.
-    p_adjusted: float = nan  # Corrected for all the tests of the audit.
+    p_adjusted: float = nan  # Corrected for all the tests. A confounder that acts only in a pair has the pair's.
     detected: bool = False
     verdict: str = ""  # All this in plain words.
     profile: list[StratumShift] | None = None  # None for an embedding.
@@ -139,7 +121,7 @@ class Interaction(Dependence):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class AuditResult(_ReadByKey):
+class AuditResult:
     """Everything that an audit found."""
 
     label: str

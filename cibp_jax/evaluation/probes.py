@@ -14,6 +14,7 @@ from cibp_jax.evaluation.strata import as_groups, as_matrix, as_variable, column
 
 PROBE_ROWS = 4000
 _BASELINE_ROWS = 10_000  # To fit on. Every row is predicted.
+_DENSE_NUMBERS = 200_000  # Below this, checking a sparse matrix takes longer than fitting to it.
 _FOLDS = 5
 _FEWEST_GROUPS = 10
 _PENALTIES = (1e-4, 1e-2, 1.0, 100.0)  # For each row.
@@ -72,6 +73,8 @@ def confounder_baseline(
     if len(np.unique(groups)) < _FEWEST_GROUPS:
         return None
     design = sparse.hstack([_with_missing(confounder) for confounder in confounders], format="csr")
+    if np.prod(design.shape) <= _DENSE_NUMBERS:
+        design = design.toarray()
     outputs = np.zeros((len(groups), len(label.levels or "1")))
     for train, test in _folds(groups, seed):
         train = train[sample_rows(len(train), _BASELINE_ROWS, seed)]

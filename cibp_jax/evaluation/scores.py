@@ -1,7 +1,7 @@
 """How good predictions are, with intervals that resample whole groups.
 
 Every score is a function of a few sums over rows. The sums are taken once for each group, so that all the resamples
-together cost one small matrix product. Calling scikit-learn for each is hundreds of times slower.
+together cost one small matrix product. Calling scikit-learn for each is a hundred times slower.
 """
 
 from collections.abc import Callable
@@ -12,10 +12,9 @@ import numpy as np
 from cibp_jax.data.dataset import Variable
 from cibp_jax.evaluation.delong import placements
 from cibp_jax.evaluation.findings import Estimate, Scores
-from cibp_jax.evaluation.strata import as_groups, bundled, recorded, require_rows, rows_by_code
+from cibp_jax.evaluation.strata import as_groups, bundled, recorded, require_rows
 
 RESAMPLES = 400
-_FEWEST_IN_CELL = 5
 _MOST_UNITS = 1000  # More groups are resampled in bundles.
 
 Scorer = Callable[[np.ndarray], dict[str, np.ndarray]]  # (units, draws) weights -> (draws,) for each score
@@ -83,18 +82,6 @@ def cell_scores(label: Variable, predictions: Predictions, strata: Variable) -> 
     accuracies = np.bincount(cells, (predictions.values == label.values)[known]) / sizes
     worst = accuracies.min()
     return Cells(float(accuracies.mean()), float(worst), int(sizes[accuracies == worst].max()))
-
-
-def cell_accuracies(label: Variable, predictions: Predictions, strata: Variable) -> np.ndarray:
-    """The accuracy in each (class × stratum) cell of five rows or more. A class with none keeps all its cells."""
-    known = recorded(strata)
-    if not len(known):
-        return np.array([np.nan])
-    cells = rows_by_code(label.values[known] * len(strata.levels or ()) + strata.values[known])
-    correct = (predictions.values == label.values)[known]
-    classes = label.values[known][[rows[0] for rows in cells]]
-    large = np.array([len(rows) >= _FEWEST_IN_CELL for rows in cells])
-    return np.array([correct[rows].mean() for rows in cells])[large | ~np.isin(classes, classes[large])]
 
 
 def _resampled(groups: np.ndarray, resamples: int, seed: int) -> tuple[np.ndarray, np.ndarray]:

@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from cibp_jax.evaluation.findings import AuditResult, Control, Estimate, Scores
 from cibp_jax.reporting.page import Block, Figure, Section, Table, Text, colour, new_figure, write_page
 from cibp_jax.reporting.plots import axis_label, draw_estimates, legend, name_ticks, short
-from cibp_jax.reporting.wording import SCORE_NAMES, answer_sentence, p_text, score_sentence, typed
+from cibp_jax.reporting.wording import SCORE_NAMES, answer_sentence, p_text, score_sentence
 
 _LONG_TABLE = 12
 _PAIRS = (
@@ -36,7 +36,6 @@ def write_audit_report(path: Path, audit: AuditResult) -> None:
 
 
 def verdict_blocks(audit: AuditResult) -> list[Block]:
-    audit = typed(audit, AuditResult)
     findings = audit.confounders
     blocks: list[Block] = [
         Text(finding.verdict, "warning" if finding.detected or not finding.tested else "verdict")
@@ -64,7 +63,6 @@ def verdict_blocks(audit: AuditResult) -> list[Block]:
 
 def score_blocks(audit: AuditResult) -> list[Block]:
     """Scores on all rows, on matched rows and from the confounders alone; and the balance that matching reached."""
-    audit = typed(audit, AuditResult)
     subsets = [("All rows", audit.rows, audit.scores)]
     balance = []
     joint: dict[str, Control] = {"all confounders": audit.together} if audit.together else {}
@@ -82,7 +80,6 @@ def score_blocks(audit: AuditResult) -> list[Block]:
 
 
 def confounder_blocks(audit: AuditResult, name: str) -> list[Block]:
-    audit = typed(audit, AuditResult)
     finding = audit.confounders[name]
     blocks: list[Block] = [_profile_figure(audit, name)] if finding.profile else []
     if finding.strata and finding.matched:
@@ -104,7 +101,6 @@ def confounder_blocks(audit: AuditResult, name: str) -> list[Block]:
 
 def overlap_figures(audit: AuditResult, name: str) -> list[Block]:
     """The confounder's distribution for each label, if it was ever recorded."""
-    audit = typed(audit, AuditResult)
     overlap = audit.confounders[name].overlap
     if not overlap:
         return []
@@ -129,7 +125,6 @@ def overlap_figures(audit: AuditResult, name: str) -> list[Block]:
 
 
 def method_text(audit: AuditResult) -> Text:
-    audit = typed(audit, AuditResult)
     return Text(
         "Each confounder was tested for conditional independence from the model's output given the label, by a "
         "generalised covariance test on linear and rank-based terms. Each group of rows counted once, and the null "

@@ -5,7 +5,6 @@ import numbers
 from typing import Any
 
 from cibp_jax.evaluation.findings import AuditResult, Estimate
-from cibp_jax.evaluation.records import from_json
 from cibp_jax.evaluation.verdict import p_text as p_text
 
 SCORE_NAMES = {
@@ -36,25 +35,12 @@ def number(value: Any) -> str:
     return f"{value:,.0f}" if size >= 1000 else f"{value:.1f}" if size >= 100 else f"{value:.3f}"
 
 
-def dig(tree: Any, *keys: str) -> Any:
-    """The entry under `keys` in nested results, or None if the path ends early."""
-    for key in keys:
-        tree = (tree or {}).get(key)
-    return tree
-
-
-def typed[Result](saved: Any, kind: type[Result]) -> Result:
-    """For callers that still pass JSON values."""
-    return from_json(saved, kind) if isinstance(saved, dict) else saved
-
-
 def with_interval(estimate: Estimate | None) -> str:
     """An estimate as text.
 
     >>> with_interval(Estimate(0.8, 0.75, 0.85))
     '0.800 (0.750 to 0.850)'
     """
-    estimate = typed(estimate, Estimate)
     if estimate is None or not estimate.has_interval:
         return number(estimate and estimate.value)
     return f"{number(estimate.value)} ({number(estimate.low)} to {number(estimate.high)})"
