@@ -9,7 +9,7 @@ from jax import Array
 from jax.typing import DTypeLike
 
 SIDE = 224  # Every picture is resized to SIDE × SIDE.
-BANDS = 4  # Features are averaged over this many horizontal bands, which keeps coarse position.
+BANDS = 4  # Features are pooled over this many horizontal bands, which keeps coarse position.
 
 Layer = Mapping[str, Any]  # One stem's or block's arrays, by name.
 
@@ -24,7 +24,7 @@ class Architecture(Hashable, Protocol):
     def depth(self) -> int: ...
 
     @property
-    def taps(self) -> tuple[int, ...]: ...  # Blocks, counted from 0.
+    def taps(self) -> tuple[int, ...]: ...  # Blocks, counted from 0. The last block is one.
 
     def convert(self, tensors: Mapping[str, np.ndarray]) -> dict[str, Layer]:
         """A checkpoint's tensors as "stem", "read_out", and each block under its index."""
@@ -40,11 +40,24 @@ class Architecture(Hashable, Protocol):
         """A tap's output as summary tokens (rows, 0 or 1, channels) and a grid (rows, height, width, channels)."""
 
 
-def features(architecture: Architecture, layer: Layer, x: Array) -> Array:
-    """A tap's output as (rows, width): any summary token, and then the mean of each band from the top."""
-    summary, grid = architecture.read_out(layer, x)
-    bands = (grid.mean(2)[:, None] * band_shares(grid.shape[1])[..., None]).sum(2)
-    return jnp.concatenate([summary, bands], axis=1).reshape(len(x), -1)
+def features(architecture: Architecture, layer: Layer, x: Array, last: bool) -> Array:
+    """A tap's output as (rows, width). `last` says whether it is the network's last block."""
+    return pool(*architecture.read_out(layer, x), last)
+
+
+def pool(summary: Array, grid: Array, last: bool) -> Array:
+    """The last block says what a picture shows: its summary token and its mean. Earlier ones say what lies where.
+
+    For those, each band from the top gives the mean of its middle half, the mean of its two outer quarters, and its
+    standard deviation.
+    """
+    if last:
+        return jnp.concatenate([summary, grid.mean((1, 2))[:, None]], axis=1).reshape(len(grid), -1)
+    lines, quarters = band_shares(grid.shape[1])[..., None], band_shares(grid.shape[2])[..., None]
+    middle, outer = (((grid * quarters[pair].mean(0)).sum(2)[:, None] * lines).sum(2) for pair in ([1, 2], [0, 3]))
+    squares = jnp.square(grid[:, None] - ((middle + outer) / 2)[:, :, None, None]).mean(3)
+    spread = jnp.sqrt((squares * lines).sum(2) + 1e-10)  # The floor keeps the slope finite.
+    return jnp.stack([middle, outer, spread], axis=2).reshape(len(grid), -1)
 
 
 def band_shares(height: int) -> np.ndarray:

@@ -109,7 +109,8 @@ def _measured(architecture: Architecture, layers: dict[str, Layer]) -> Backbone:
         xs = [embed(architecture, layers["stem"], jnp.zeros((1, SIDE, SIDE, 3)), "float32")]
         for index in range(architecture.depth):
             xs.append(block(layers[str(index)], xs[-1], architecture.stride(index), "float32"))
-        return xs, [features(architecture, layers["read_out"], xs[tap + 1]) for tap in architecture.taps]
+        taps = architecture.taps
+        return xs, [features(architecture, layers["read_out"], xs[tap + 1], tap == taps[-1]) for tap in taps]
 
     xs, pooled = jax.eval_shape(trace, layers)
     return Backbone(architecture, layers, tuple(x.shape[1:] for x in xs), tuple(each.size for each in pooled))

@@ -37,8 +37,8 @@ class Dinov2:
 
     @property
     def taps(self) -> tuple[int, ...]:
-        """Five blocks, evenly spaced from a third of the depth to the last."""
-        return tuple(sorted({max(self.depth * sixths // 6 - 1, 0) for sixths in range(2, 7)}))
+        """The blocks at a third, a half and two thirds of the depth, and the last."""
+        return tuple(sorted({max(self.depth * sixths // 6 - 1, 0) for sixths in (2, 3, 4, 6)}))
 
     def convert(self, tensors: Mapping[str, np.ndarray]) -> dict[str, Layer]:
         # A model saved with a classifier has its type before every name.

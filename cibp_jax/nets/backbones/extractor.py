@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -10,17 +11,23 @@ import numpy as np
 from jax import Array
 from PIL import Image
 
-from cibp_jax.nets.backbones.architecture import BANDS, SIDE, Layer, band_shares, features
+from cibp_jax.nets.backbones.architecture import SIDE, Architecture, Layer, features, pool
 from cibp_jax.nets.backbones.checkpoint import Backbone, embed
 from cibp_jax.nets.backbones.dinov2 import Dinov2
 
-VERSION = 1  # Of the cached rows. Saved models depend on them too, so they must not change beyond rounding.
+VERSION = 2  # Of the cached rows. Saved models depend on them too, so they must not change beyond rounding.
 
 # Compiled one block at a time, so that blocks of one shape share a program.
 _embed = jax.jit(embed, static_argnums=(0, 3))
 _block = jax.jit(lambda architecture, *arguments: architecture.block(*arguments), static_argnums=(0, 3, 4))
-_features = jax.jit(features, static_argnums=0)
-_grid = jax.jit(lambda architecture, *arguments: architecture.read_out(*arguments)[1], static_argnums=0)
+_features = jax.jit(features, static_argnums=(0, 3))
+
+
+@jax.jit(static_argnums=(0, 4))
+def _places(architecture: Architecture, layer: Layer, x: Array, gradients: Array, last: bool) -> Array:
+    summary, grid = architecture.read_out(layer, x)
+    slopes = jax.grad(lambda grid: (pool(summary, grid, last) * gradients).sum())(grid)
+    return (slopes * (grid - grid.mean(0))).sum(-1)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -39,7 +46,7 @@ class Extractor:
 
     @property
     def width(self) -> int:
-        return sum(self.backbone.widths) + (int(np.prod(self.backbone.shapes[self.frozen])) if self.finetune else 0)
+        return sum(self.backbone.widths) + (math.prod(self.backbone.shapes[self.frozen]) if self.finetune else 0)
 
     @property
     def batch_size(self) -> int:
@@ -51,7 +58,7 @@ class Extractor:
         architecture, pooled, kept = self.backbone.architecture, [], []
         for done, x in enumerate(self._activations(pictures)):
             if done - 1 in architecture.taps:
-                pooled.append(_features(architecture, self._layers["read_out"], x))
+                pooled.append(_features(architecture, self._layers["read_out"], x, done == architecture.depth))
             if self.finetune and done == self.frozen:
                 kept.append(x)
         parts = [part.reshape(len(part), -1) for part in jax.device_get(pooled + kept)]
@@ -68,16 +75,13 @@ class Extractor:
         batches = [self._activations(pictures[start : start + size]) for start in range(0, len(pictures), size)]
         total = np.zeros((len(pictures), SIDE, SIDE), np.float32)
         for done, xs in enumerate(zip(*batches, strict=True)):
+            x = np.concatenate(xs)[: len(pictures)]
             if done - 1 in architecture.taps:
-                grid = np.concatenate([_grid(architecture, self._layers["read_out"], x) for x in xs])[: len(pictures)]
-                rows, height, width, channels = grid.shape
-                by_band = by_tap[architecture.taps.index(done - 1)].reshape(rows, -1, channels)[:, -BANDS:]
-                by_line = band_shares(height).T @ by_band / width
-                total += _spread(np.einsum("rhwc,rhc->rhw", grid - grid.mean(0), by_line))
+                slopes = by_tap[architecture.taps.index(done - 1)]
+                total += _spread(_places(architecture, self._layers["read_out"], x, slopes, done == architecture.depth))
             if self.finetune and done == self.frozen:
-                x = np.concatenate(xs)[: len(pictures)]
                 places = ((x - x.mean(0)) * by_activation.reshape(x.shape)).sum(-1).reshape(len(x), -1)
-                side = _grid(architecture, self._layers["read_out"], xs[0]).shape[1]
+                side = math.isqrt(places.shape[1])  # A few tokens that are not patches may come first.
                 total += _spread(places[:, -side * side :].reshape(-1, side, side))
         return total
 
@@ -116,6 +120,6 @@ def _resized(plane: np.ndarray) -> np.ndarray:
     return np.asarray(Image.fromarray(plane).resize((SIDE, SIDE), Image.Resampling.BICUBIC))
 
 
-def _spread(maps: np.ndarray) -> np.ndarray:
+def _spread(maps: np.ndarray | Array) -> np.ndarray:
     """Coarse maps over the whole picture, with the same sums."""
-    return np.array([_resized(each.astype(np.float32)) for each in maps]) * (maps[0].size / SIDE**2)
+    return np.array([_resized(each) for each in np.asarray(maps, np.float32)]) * (maps.size / len(maps) / SIDE**2)

@@ -30,7 +30,9 @@ class LastBlocks(nn.Module):
         for index in range(first, architecture.depth):
             hidden = architecture.block(self._trainable(str(index)), hidden, architecture.stride(index), self.precision)
             if index in architecture.taps:
-                tuned.append(features(architecture, backbone.layers["read_out"], hidden))
+                tuned.append(
+                    features(architecture, backbone.layers["read_out"], hidden, index == architecture.depth - 1)
+                )
         return jnp.concatenate([x[:, :kept], batch_norm(jnp.concatenate(tuned, axis=1), train, axis_name)], axis=1)
 
     def _trainable(self, block: str) -> Layer:

@@ -63,21 +63,26 @@ def reference(name):
     pixels = torch.tensor(scaled, dtype=torch.float32).permute(2, 0, 1)[None]
 
     def bands(grid):  # (channels, height, width)
-        return grid.repeat_interleave(4, dim=1).reshape(len(grid), 4, -1).mean(2).T.flatten()
+        fine, parts = grid.double().repeat_interleave(4, dim=1).repeat_interleave(4, dim=2), []
+        for band in fine.chunk(4, dim=1):
+            a, b, c, d = (quarter.mean((1, 2)) for quarter in band.chunk(4, dim=2))
+            parts += [(b + c) / 2, (a + d) / 2, band.std((1, 2), correction=0)]
+        return torch.cat(parts)
+
+    def pooled(grids, *summary):
+        return torch.cat([*map(bands, grids[:-1]), *summary, grids[-1].mean((1, 2))]).numpy()
 
     with torch.no_grad():
         if name.startswith("timm/"):
             model = timm.create_model(f"hf-hub:{name}", pretrained=True, features_only=True).eval()
-            return torch.cat([bands(stage[0]) for stage in model(pixels)[1:]]).numpy()
+            return pooled([stage[0] for stage in model(pixels)[1:]])
         model = transformers.AutoModel.from_pretrained(HERE / name if name in TINY else name, dtype=torch.float32)
         states = model(pixels, output_hidden_states=True).hidden_states
         if "resnet" in name:
-            return torch.cat([bands(stage[0]) for stage in states[1:]]).numpy()
-        side, parts = 224 // model.config.patch_size, []
-        for block in (1, 2, 3) if name in TINY else (4, 6, 8, 10, 12):
-            tokens = model.layernorm(states[block])[0]
-            parts += [tokens[0], bands(tokens[-side * side :].T.reshape(-1, side, side))]
-        return torch.cat(parts).numpy()
+            return pooled([stage[0] for stage in states[1:]])
+        side = 224 // model.config.patch_size
+        tokens = [model.layernorm(states[block])[0] for block in ((1, 2, 3) if name in TINY else (4, 6, 8, 12))]
+        return pooled([each[-side * side :].T.reshape(-1, side, side) for each in tokens], tokens[-1][0])
 
 
 if __name__ == "__main__":
