@@ -99,8 +99,11 @@ class Rows(Protocol):
     def sample(self, limit: int) -> Rows:
         """At most `limit` of the rows, the same ones every time."""
 
-    def inputs(self) -> np.ndarray:
-        """The scaled inputs, in memory. Take a `sample` first."""
+    def joined(self, other: Rows) -> Rows:
+        """These rows, and then the `other` rows of the same fold."""
+
+    def inputs(self, through: Callable[[np.ndarray], np.ndarray] = np.asarray) -> np.ndarray:
+        """The scaled inputs in memory, passed `through` a function a block at a time. Take a `sample` first."""
 
     def map(self, function: Callable[[Tree, Batch], Outputs], model: Tree) -> Outputs:
         """`function`, compiled once and run in blocks. It must return arrays with one entry for each row."""
@@ -151,7 +154,7 @@ class Method:
     # model, held, tuning -> scalars to log. The lowest "criterion" picks the step and the setting.
     validate: Callable[[Tree, Held, Mapping[str, float]], dict[str, float]]
     prepare: Callable[[Held], Prepared] = lambda held: Prepared()
-    # A closed-form stage, run on the best model. It keeps the model's structure and shapes.
+    # A closed-form stage, run on the best model. Its result has the same shapes in every run.
     finalize: Callable[[Tree, Held, Mapping[str, float]], Tree] = lambda model, held, tuning: model
     sweep: Mapping[str, tuple[float, ...]] = dataclasses.field(default_factory=dict)  # Swept even if the user does not.
     reads: frozenset[str] = frozenset()  # The settings that it uses. One that no method of a job uses is refused.

@@ -34,7 +34,9 @@ class Request(NamedTuple):
     def settings_with_sweep(self) -> Settings:
         """A sweep of one value is that setting."""
         grid = self.sweep.grid()
-        return self.settings.with_defaults(**{name: values[0] for name, values in grid.items() if len(values) == 1})
+        settings = self.settings.with_defaults(**{name: each[0] for name, each in grid.items() if len(each) == 1})
+        # Sweeping a setting of the network asks for the network, as giving it does.
+        return settings.with_defaults(candidates="all") if grid.keys() & {"lam", "learning_rate"} else settings
 
     def refuse_unread(self, reads: Mapping[str, Set[str]]) -> None:
         """`reads` has the settings that each chosen method uses."""

@@ -43,7 +43,27 @@ class SupervisedSettings(Options):
 
 
 @dataclasses.dataclass(frozen=True)
-class Settings(DeconfoundSettings, RemovalSettings, VaeSettings, NetworkSettings, SupervisedSettings, TrainingSettings):
+class CandidateSettings(Options):
+    """What `deconfound` chooses among."""
+
+    candidates: str | None = option(
+        None,
+        "What deconfound fits: closed-form heads, a trained network, or all. Default: all with 10,000 training rows of "
+        "raw inputs, or if a setting of the network is given; else heads.",
+        choices=("heads", "network", "all"),
+    )
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings(
+    CandidateSettings,
+    DeconfoundSettings,
+    RemovalSettings,
+    VaeSettings,
+    NetworkSettings,
+    SupervisedSettings,
+    TrainingSettings,
+):
     """All settings. Each method declares those that it reads, in `Method.reads`."""
 
     def with_defaults(self, **defaults: Any) -> Self:

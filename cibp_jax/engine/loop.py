@@ -103,15 +103,8 @@ def _solve_part(task: Task, runs: list[Run], part: Part, monitor: Monitor) -> No
         for path in part.final.set_aside():
             monitor.warn(f"The damaged checkpoint is kept as {path}.")
         monitor.say(f"{task.name}: fitting in closed form.")
-        models = []
         with monitor.bar(task.name, len(runs), "fitting") as show:
-            for run in runs:
-                models.append(task.prepared(run).context)
-                run.criterion = float(task.method.validate(models[-1], task.held(run), task.tuning(run))["criterion"])
-                run.status = "done"
-                if run.index == runs[-1].index or runs[len(models)].fold != run.fold:
-                    task.held(run).memo.clear()  # It can hold a matrix of features for every row.
-                show(len(models))
+            models = task.solve(runs, show)
         part.final.save(0, *Saved.of(task.delivered(models, runs), 0, runs))
 
 

@@ -11,9 +11,10 @@ import numpy as np
 from cibp_jax.core.backend import full_precision
 from cibp_jax.data.dataset import Dataset, Variable
 from cibp_jax.data.scaling import Scaling, Stored
-from cibp_jax.protocol import Batch, Outputs, Tree
+from cibp_jax.protocol import Batch, Outputs, Rows, Tree
 
 _BLOCK_VALUES = 2**20
+_HOST_BLOCK_VALUES = 2**22
 _KEPT_BYTES = 2**27
 
 
@@ -93,8 +94,13 @@ class FoldRows:
             self._samples[limit] = FoldRows(self.dataset, self.stored, self.scaling, rows)
         return self._samples[limit]
 
-    def inputs(self) -> np.ndarray:
-        return self.tiled_scaling.inputs(self.stored.x[self.rows])
+    def joined(self, other: Rows) -> FoldRows:
+        assert isinstance(other, FoldRows)
+        return FoldRows(self.dataset, self.stored, self.scaling, np.concatenate([self.rows, other.rows]))
+
+    def inputs(self, through: Callable[[np.ndarray], np.ndarray] = np.asarray) -> np.ndarray:
+        parts = np.array_split(self.rows, min(len(self), 1 + len(self) * self.stored.x[0].size // _HOST_BLOCK_VALUES))
+        return collect((through(self.tiled_scaling.inputs(self.stored.x[rows])) for rows in parts), len(self))
 
     def map(self, function: Callable[[Tree, Batch], Outputs], model: Tree) -> Outputs:
         compiled, (model, scaling) = on_stored(function), jax.device_put((model, self.tiled_scaling))

@@ -104,9 +104,14 @@ class RunGroup:
     def finish(self) -> Saved:
         """Like `snapshot`, but only what prediction needs. All processes call this together."""
         task, models = self.task, unstack(self._to_host(self._kept), len(self.runs))
-        for slot, run in enumerate(self.runs):
-            if run.status == "done" and runtime.is_leader():
-                models[slot] = task.method.finalize(models[slot], task.held(run), task.tuning(run))
+        finalized = {
+            slot: task.method.finalize(models[slot], task.held(run), task.tuning(run))
+            for slot, run in enumerate(self.runs)
+            if run.status == "done" and runtime.is_leader()
+        }
+        if finalized:  # A run that diverged is never used, but its arrays must stack with the others'.
+            blank = jax.tree.map(np.zeros_like, next(iter(finalized.values())))
+            models = [finalized.get(slot, blank) for slot in range(len(models))]
         return Saved.of(task.delivered(models, self.runs), self.step, self.runs)
 
     def close(self) -> None:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Callable
 
 import jax
 import numpy as np
@@ -79,6 +80,16 @@ class Task:
         if (run.seed, run.fold) not in self._prepared:
             self._prepared[run.seed, run.fold] = self.method.prepare(self.held(run))
         return self._prepared[run.seed, run.fold]
+
+    def solve(self, runs: list[Run], show: Callable[[int], None] = lambda done: None) -> list[Tree]:
+        """The models of a closed-form method's `runs`, which are marked as done. `show` is told how many are."""
+        models = []
+        for run in runs:
+            models.append(self.prepared(run).context)
+            run.criterion = self.method.validate(models[-1], self.held(run), self.tuning(run))["criterion"]
+            run.status = "done"
+            show(len(models))
+        return models
 
     def delivered(self, models: list[Tree], runs: list[Run]) -> Tree:
         """What prediction needs, with a first axis of runs."""

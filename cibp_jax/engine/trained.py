@@ -11,13 +11,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from cibp_jax.config.job import JobOptions
 from cibp_jax.config.settings import Settings
 from cibp_jax.core.backend import full_precision
-from cibp_jax.data.dataset import Variable
+from cibp_jax.data.dataset import Dataset, Fold, Variable
 from cibp_jax.data.scaling import Scaling, store
 from cibp_jax.engine.placement import unstack
-from cibp_jax.engine.plan import Run, choose, criterion
+from cibp_jax.engine.plan import Run, choose, criterion, plan_runs
 from cibp_jax.engine.rows import collect, on_stored, padded_blocks
+from cibp_jax.engine.task import Task
 from cibp_jax.engine.workdir import Workdir, outdated_message
 from cibp_jax.errors import DataWarning, UserError
 from cibp_jax.protocol import Batch, Candidate, Method, Outputs, Problem, Tree
@@ -56,6 +58,12 @@ class Trained:
                 + " Run the same `cibp train` command again to finish them."
             )
         return cls(name, method, problem, [runs[i] for i in range(count)], [saved[i] for i in range(count)])
+
+    @classmethod
+    def solved(cls, name: str, method: Method, problem: Problem, dataset: Dataset, folds: list[Fold]) -> Trained:
+        """A closed-form method with one run for each fold, in memory alone."""
+        task, runs = Task(name, method, problem, dataset, folds, JobOptions()), plan_runs(range(1), len(folds), {})
+        return cls(name, method, problem, runs, unstack(task.delivered(task.solve(runs), runs), len(runs)))
 
     @property
     def settings(self) -> Settings:

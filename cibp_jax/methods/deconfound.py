@@ -1,11 +1,31 @@
-"""Removal with no adversary and nothing to tune. It predicts without the confounders."""
+"""Removal with nothing to tune. It predicts without the confounders.
 
+It stacks four closed-form heads on each fixed representation of the inputs, by one cross-fitted criterion. Where that
+pays, or a flag asks for it, a trained network is one more candidate.
+"""
+
+import dataclasses
+
+from cibp_jax.config.options import given
 from cibp_jax.config.settings import Settings
 from cibp_jax.protocol import Method, Problem
+from cibp_jax.training.closed_form import Stack, closed_form, with_network
 from cibp_jax.training.defaults import require_confounders
+from cibp_jax.training.ridge_heads import CANCELLING, COVARIATE, DISCOUNTING, PLAIN
 from cibp_jax.training.robust import robust_network
+
+_NETWORK_ROWS = 10_000  # With fewer, or on a backbone's features, the heads do as well alone.
 
 
 def build(settings: Settings, problem: Problem) -> Method:
     require_confounders(problem, "deconfound")
-    return robust_network(settings, problem)
+    stack = Stack(problem, [PLAIN, COVARIATE, CANCELLING, DISCOUNTING], erase_features=True)
+    network = robust_network(settings, problem)
+    asked = not network.reads.isdisjoint(given(settings))
+    pays = problem.train_rows >= _NETWORK_ROWS and not problem.spec.blocks
+    choice = settings.candidates or ("all" if asked or pays else "heads")
+    method = (
+        closed_form(stack) if choice == "heads" else network if choice == "network" else with_network(stack, network)
+    )
+    settings = method.settings.with_defaults(candidates=choice)
+    return dataclasses.replace(method, settings=settings, reads=method.reads | {"candidates"}, since_format=2)
