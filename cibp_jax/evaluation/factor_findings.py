@@ -11,7 +11,7 @@ class FactorFinding:
 
     is_switch: bool  # Else it is an axis.
     on: float  # The share of rows. NaN for an axis.
-    stability: float  # How well a fresh search of half of the searched groups finds it again.
+    stability: float  # How well a fresh search of two thirds of the searched groups finds it again.
     label_association: float
     reliance: float  # Its partial correlation with the model's output, at the same label.
     p_value: float  # On the tested rows. NaN if it does not vary there at the same label.

@@ -13,7 +13,7 @@ from cibp_jax.reporting.page import Block, Figure
 RANKING = (
     "A shortcut goes with the label, and the model relies on it. Association is Cramér's V or a correlation. Reliance "
     "is the partial correlation with the model's output at the same label. Stability is how well a fresh search of "
-    "half of the groups finds the factor again. Each runs from 0 to 1."
+    "two thirds of the groups finds the factor again. Each runs from 0 to 1."
 )
 
 

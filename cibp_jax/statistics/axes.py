@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cibp_jax.statistics.components import Components, correlations, random_halves
+from cibp_jax.statistics.components import Components, correlations, resamples
 from cibp_jax.statistics.erasure import given_label
 
 _LEADING = 8
@@ -17,7 +17,7 @@ class Axis(NamedTuple):
     """`components.rows @ weights` is each row's place along it, with a variance of 1 and its longer tail upward."""
 
     weights: np.ndarray  # (components,)
-    stability: float  # Its correlation, on the other half, with the nearest axis that half of the groups give.
+    stability: float  # Its correlation, on left-out groups, with the nearest axis that the others give.
 
 
 def find_axes(
@@ -44,10 +44,10 @@ def find_axes(
         np.concatenate(
             [
                 correlations(within[other] @ lines, within[other] @ again).max(1, initial=0)
-                for lines, again in zip(kinds, _lines(within[half], rng), strict=True)
+                for lines, again in zip(kinds, _lines(within[some], rng), strict=True)
             ]
         )
-        for half, other in random_halves(groups, rng)
+        for some, other in resamples(groups, rng)
     ]
     lines, stability = np.column_stack(kinds), np.median(agreements, axis=0)
     places, chosen = within @ lines, list[int]()

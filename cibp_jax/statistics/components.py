@@ -8,7 +8,7 @@ import numpy as np
 _MOST_COMPONENTS = 128
 _ROWS_PER_COMPONENT = 4
 _ICA_STEPS = 16
-_RESAMPLES, _RESAMPLED_ROWS = 3, 640
+_REPEATS, _RESAMPLED_ROWS = 2, 640
 
 
 class Components(NamedTuple):
@@ -61,13 +61,13 @@ def unit_columns(lines: np.ndarray) -> np.ndarray:
     return (lines / (np.linalg.norm(lines, axis=0) + 1e-30)).astype(np.float32)
 
 
-def random_halves(groups: np.ndarray, rng: np.random.Generator) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Pairs of row numbers: some rows of half of the groups, and all rows of the other half."""
+def resamples(groups: np.ndarray, rng: np.random.Generator) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Pairs of row numbers: some rows of two thirds of the groups, and all rows of the other third."""
     members = np.unique(groups, return_inverse=True)[1]
-    for _ in range(_RESAMPLES):
-        half = (rng.permutation(members.max() + 1) % 2 == 0)[members]
-        for one in (half, ~half):
-            yield rng.permutation(np.flatnonzero(one))[:_RESAMPLED_ROWS], np.flatnonzero(~one)
+    for _ in range(_REPEATS):
+        thirds = (rng.permutation(members.max() + 1) % 3)[members]
+        for left_out in (thirds == third for third in range(3)):
+            yield rng.permutation(np.flatnonzero(~left_out))[:_RESAMPLED_ROWS], np.flatnonzero(left_out)
 
 
 def correlations(first: np.ndarray, second: np.ndarray) -> np.ndarray:

@@ -11,6 +11,7 @@ from cibp_jax.statistics.switches import Split, find_splits
 
 _MOST_ROWS, _MOST_VALUES = 2048, 2**26  # More rows cost time and memory, and find little more.
 _FEWEST_GROUPS = 16
+_CLEARLY_MORE = 1.5
 _LABEL_BANDS = 8  # A continuous label is held fixed in this many bands.
 
 
@@ -22,7 +23,7 @@ class Factors(NamedTuple):
     signs: Any  # (count, count). Column k has a 1 for its own reading, or −1 for each of the levels that it is not.
     is_switch: Any  # (count,) booleans. The others are axes.
     overruled_by: Any  # (count, count): 1 at [j, k] if j and the later k are levels of one thing, such as colours.
-    stability: Any  # (count,) from 0 to 1: how well a fresh search of half of the groups finds it again.
+    stability: Any  # (count,) from 0 to 1: how well a fresh search of two thirds of the groups finds it again.
 
     def scores(self, x: Any) -> Any:
         """(rows, count): a switch's logit, or a row's place along an axis in standard deviations."""
@@ -45,7 +46,7 @@ def find_factors(
     axes: int = 4,
     seed: int = 0,
 ) -> Factors:
-    """The factors of `x` that come back when half of the groups are left out. There may be none.
+    """The factors of `x` that come back when a third of the groups are left out. There may be none.
 
     The label is held fixed, so a factor that goes with it does not absorb it, and the label itself is no factor.
 
@@ -124,13 +125,14 @@ def _exclusive_sets(splits: list[Split]) -> list[list[int]]:
 def _levels(components: Components, on: np.ndarray) -> np.ndarray:
     """The `Factors.signs` of n exclusive splits, which make n + 1 levels.
 
-    The level that adds the most to the inputs comes first, as white does among colours. The last needs no switch.
+    A level that adds clearly the most to the inputs comes first, as white does among colours. The last needs no switch.
     """
     count, levels = on.shape[1], np.column_stack([on, ~on.any(1)])
     if count == 1:
         return np.eye(1)
     sizes = levels.sum(0)
     means = components.mean @ components.axes + levels.T @ components.rows * components.spread / (sizes[:, None] + 1e-9)
-    first = np.argmax((means**2).sum(1) * sizes / (len(on) - sizes))
+    added = (means**2).sum(1) * sizes / (len(on) - sizes)
+    first = int(added.argmax()) if added.max() > _CLEARLY_MORE * np.sort(added)[-2] else 0
     order = [first, *np.delete(np.arange(count + 1), first)][:count]
     return np.column_stack([np.eye(count), -np.ones(count)])[:, order]

@@ -1,7 +1,7 @@
 """Finds switches: factors with two levels, which may overlap, such as an X-ray's view or an artefact.
 
 Mixtures are fitted from many guesses, among few principal components and then among more. Those that have a dip
-between their levels, and come back when half of the groups are left out, are taken in order of size,
+between their levels, and come back when a third of the groups are left out, are taken in order of size,
 the most stable first.
 """
 
@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cibp_jax.statistics.components import Components, correlations, least_gaussian, random_halves, unit_columns
+from cibp_jax.statistics.components import Components, correlations, least_gaussian, resamples, unit_columns
 from cibp_jax.statistics.erasure import given_label
 from cibp_jax.statistics.mixture import Mixtures, fit_mixtures, read_without_label
 
@@ -20,12 +20,12 @@ _FIRST_STEPS, _STEPS = 6, 14
 _SMALLEST_SHARE = 0.04
 _FULLEST_VALLEY = 0.6
 _LARGEST_CLASS_SHIFT = 0.35  # At 0.5, "on" in one class looks like "off" in another.
-_LEAST_STABILITY = 0.75
-_STABLE = 0.9  # Less is accepted only of a split that is at least half as large as any before it.
+_LEAST_STABILITY = 0.65
+_STABLE = 0.94  # Less is accepted only of a split that is at least half as large as any before it.
 _LEAST_NEWS = 0.3  # The share of a split's variance, within the classes, that the earlier splits must leave.
 _LEAST_BEYOND_LABEL = 0.03  # The share that the label must leave, as when the two differ in 1% of rows.
-_AS_STABLE = 0.03
-_SAME = 0.9  # Splits that correlate by this much are one.
+_AS_STABLE, _AS_DEEP = 0.03, 0.15  # Differences in stability, and in the valley, that do not count.
+_SAME = 0.8  # Splits that correlate by this much are one.
 
 
 class Split(NamedTuple):
@@ -57,7 +57,8 @@ def find_splits(
             break
         leader = left[np.argmax(sizes * (stability[left] > stability[left].max() - _AS_STABLE))]
         copies = correlations(pool.on[:, left], pool.on[:, [leader]])[:, 0] > _SAME
-        best = left[copies][pool.evidence[left[copies]].argmax()]
+        deep = left[copies & (pool.valley[left] < pool.valley[left[copies]].min() + _AS_DEEP)]
+        best = deep[pool.evidence[deep].argmax()]
         weights, offsets = _readouts(components.rows, classes, pool.take([best]))
         on = pool.on[:, best] > 0.5
         sign = -1 if on.mean() > 0.5 else 1
@@ -69,12 +70,12 @@ def find_splits(
 def _stability(
     components: Components, classes: np.ndarray, groups: np.ndarray, on: np.ndarray, rng: np.random.Generator
 ) -> np.ndarray:
-    """How well each split agrees with its best match from a fresh search of half of the groups, on the other half."""
+    """How well each split agrees with its best match from a fresh search, on the groups that it left out."""
     agreements = []
-    for half, other in random_halves(groups, rng):
-        some = np.unique(classes[half], return_inverse=True)[1]
-        again = _candidates(components._replace(rows=components.rows[half]), some, groups[half], rng)
-        weights, offsets = _readouts(components.rows[half], some, again)
+    for some, other in resamples(groups, rng):
+        its_classes = np.unique(classes[some], return_inverse=True)[1]
+        again = _candidates(components._replace(rows=components.rows[some]), its_classes, groups[some], rng)
+        weights, offsets = _readouts(components.rows[some], its_classes, again)
         said = components.rows[other] @ weights + offsets > 0
         agreements.append(correlations(on[other] > 0.5, said).max(1, initial=0))
     return np.median(agreements, axis=0)
