@@ -139,7 +139,7 @@ class Model:
         """`features`, and for the VAEs `task_code`, `confounder_code` and `gates`, from the run best on validation.
 
         A .npz `output` gets these arrays. A .csv gets the table with a `switch_<k>` for each gate that varies or, if
-        the method has no gates, the rows' IDs and `feature_<k>`. The other arguments are those of `predict`.
+        the method has no gates, the rows' IDs and `feature_<k or name>`. The other arguments are those of `predict`.
         """
         options = ApplyOptions.pick(locals())
         suffix = check_output(options, (".npz", ".csv"), self.files, self._record)
@@ -147,7 +147,13 @@ class Model:
         if output is not None and suffix == ".csv" and "gates" in codes:
             write_csv(_with_switches(rows.table, codes["gates"]), output)
         elif output is not None and suffix == ".csv":
-            features = pd.DataFrame(codes["features"]).add_prefix("feature_")
+            trained, features = self._trained(method), pd.DataFrame(codes["features"])
+            spec = trained.problem.spec
+            # A closed-form method cleans a table's own columns.
+            are_columns = (
+                not trained.method.batches and len(spec.shape) == 1 and len(spec.channels) == features.shape[1]
+            )
+            features = (features.set_axis(spec.channels, axis=1) if are_columns else features).add_prefix("feature_")
             write_csv(_with_id(features, rows.table, rows.id_column or own_id(rows.table)), output)
         elif output is not None:
             try:

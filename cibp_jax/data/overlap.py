@@ -38,7 +38,7 @@ def inseparable(label: Variable, confounder: Variable) -> str | None:
 
 def overlap_warnings(label: Variable, confounders: Sequence[Variable]) -> list[str]:
     """Warnings about confounders that repeat the label or each other."""
-    warnings = []
+    warnings: list[str] = []
     for confounder in confounders:
         pair = _both_present(label, confounder)
         if problem := inseparable(label, confounder):

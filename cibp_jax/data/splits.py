@@ -203,7 +203,7 @@ def _assign(order: np.ndarray, strata: np.ndarray, sizes: np.ndarray, shares: Se
     totals = np.zeros(len(shares))
     order = order[np.argsort(strata[order], kind="stable")]
     for members in np.split(order, np.flatnonzero(np.diff(strata[order])) + 1):
-        # Ties go to the largest share, so a class with one group is trained on; then to the emptiest part.
+        # Among equals the largest share wins, so a class with one group is trained on; then the emptiest part.
         queue = sorted((0.0, -share, float(totals[part]), part) for part, share in enumerate(shares))
         chosen = []
         for size in sizes[members].tolist():
