@@ -1,6 +1,6 @@
 """How often the interval of a test score covers chance, when the inputs are noise and patients repeat.
 
-python benchmarks/noise.py [--studies=200]
+python benchmarks/noise.py [--studies=200] [--first_seed=0]
 
 Each patient has a label, a fingerprint of noise, and several rows that differ a little from that fingerprint. A model
 can recognise patients, but can learn nothing about new ones, so 95% of the intervals should cover 0.5.
@@ -19,6 +19,7 @@ from cibp_jax.api.train import plan_jobs
 from cibp_jax.data.load import load_dataset
 from cibp_jax.data.scaling import describe_problem, problem_of_fold
 from cibp_jax.data.splits import make_folds
+from cibp_jax.evaluation.cross_validation import over_folds
 from cibp_jax.evaluation.scores import Predictions, scores_with_intervals
 
 PATIENTS, FEATURES = 200, 50
@@ -52,15 +53,16 @@ def intervals(table, design):
         decided[test] = problem_of_fold(task.problem, dataset, fold.train).decide(probabilities[test])
     rows = np.sort(np.concatenate([fold.tests["test"] for fold in folds]))
     predictions = Predictions(decided, probabilities).take(rows)
-    return scores_with_intervals(dataset.label.take(rows), predictions, dataset.groups[rows])
+    return over_folds(scores_with_intervals(dataset.label.take(rows), predictions, dataset.groups[rows]), len(folds))
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--studies", type=int, default=200)
+    parser.add_argument("--first_seed", type=int, default=0)
     options = parser.parse_args()
     for name, design in DESIGNS.items():
-        found = [intervals(noise_study(seed), design) for seed in range(options.studies)]
+        found = [intervals(noise_study(options.first_seed + seed), design) for seed in range(options.studies)]
         for score in ("balanced_accuracy", "auc"):
             estimates = [each[score] for each in found]
             covered = binomtest(sum(each.low <= 0.5 <= each.high for each in estimates), len(estimates))

@@ -57,7 +57,7 @@ def own_files(workdir: Workdir) -> Iterator[Path]:
     """What training writes, and may write again."""
     yield from (workdir.config_file, workdir.metrics_file, workdir.report_file)
     yield from (workdir.path / name for name in ("predictions.csv", "train.log"))
-    yield from (path for name in ("analysis", "checkpoints") for path in (workdir.path / name).glob("*.npz"))
+    yield from (path for name in ("analysis", "checkpoints") for path in (workdir.path / name).glob("*.*"))
 
 
 def _as_first_read(options: DataOptions, config: record.Config) -> DataOptions:
