@@ -45,7 +45,7 @@ def portray(
     within = within if within.any() else values - values.mean()  # It is the label, in these rows.
     slopes = (within / (within @ within)).astype(np.float32)
 
-    flat = standardize(features)[0] if features.ndim == 2 else features.reshape(len(features), -1)
+    flat = standardize(filled(features, features))[0] if features.ndim == 2 else features.reshape(len(features), -1)
     rest = flat - np.outer(values.astype(np.float32), slopes @ flat)
     distances = euclidean_distances(rest[upper[:_PAIRED]], rest[lower[:_PAIRED]])
     distances += (distances.max() + 1) * (classes[upper[:_PAIRED], None] != classes[lower[:_PAIRED]])
@@ -60,6 +60,13 @@ def portray(
     means = examples.mean(0, dtype=np.float32) + np.multiply.outer(levels, np.tensordot(slopes, examples, 1))
     grids = examples[np.stack([upper[:count], lower[:count]])], examples[np.transpose(pairs)], means[:, None]
     return Portrait(*map(thinned, grids))
+
+
+def filled(inputs: np.ndarray, reference: np.ndarray) -> np.ndarray:
+    """`inputs` with each missing feature at its mean in `reference`, which is how the models read it."""
+    if inputs.ndim != 2 or not (gaps := np.isnan(inputs)).any():
+        return inputs
+    return np.where(gaps, np.ma.masked_invalid(reference).mean(0).filled(0).astype(inputs.dtype), inputs)
 
 
 def thinned(grid: np.ndarray) -> np.ndarray:

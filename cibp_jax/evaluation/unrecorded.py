@@ -8,10 +8,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy.stats import mannwhitneyu
 
-from cibp_jax.data.dataset import Variable
+from cibp_jax.data.dataset import InputSpec, Variable
 from cibp_jax.evaluation.factor_findings import FactorFinding, FactorSearch, FailingSlice
 from cibp_jax.evaluation.factor_measures import Association, association, ranking, reliance, wholes
 from cibp_jax.evaluation.independence import holm, independence_test
+from cibp_jax.evaluation.portraits import Portrait
 from cibp_jax.evaluation.scores import Predictions
 from cibp_jax.statistics.factors import Factors, find_factors, rows_to_search
 
@@ -31,6 +32,14 @@ class Discovery(NamedTuple):
         """For each factor, 0 or 1 in each row, or the place along its axis."""
         found = zip(self.search.factors.items(), self.scores.T, strict=True)
         return {name: (scores > 0).astype(np.int8) if one.is_switch else scores for (name, one), scores in found}
+
+
+class Illustrations(NamedTuple):
+    """Real examples of what a search found."""
+
+    spec: InputSpec
+    portraits: dict[str, Portrait]  # Of the first few factors.
+    mistakes: list[np.ndarray]  # For each slice, (1, count, *shape).
 
 
 def divide(groups: np.ndarray, values: int, seed: int) -> tuple[np.ndarray, np.ndarray]:

@@ -1,25 +1,12 @@
 """The sections of an audit's report about factors that nobody recorded, and the slices on which the model fails."""
 
-from typing import NamedTuple
-
-import numpy as np
-
-from cibp_jax.data.dataset import InputSpec
 from cibp_jax.evaluation.factor_findings import FactorSearch
-from cibp_jax.evaluation.portraits import Portrait
+from cibp_jax.evaluation.unrecorded import Illustrations
 from cibp_jax.reporting.examples import draw_examples, is_tiled
 from cibp_jax.reporting.factor_wording import factor_sentence, in_words, slice_sentence
 from cibp_jax.reporting.page import Block, Figure, Section, Table, Text
 from cibp_jax.reporting.portraits import RANKING, portrait_blocks, shown_spec
 from cibp_jax.reporting.wording import p_text
-
-
-class Illustrations(NamedTuple):
-    """Real examples of what a search found."""
-
-    spec: InputSpec
-    portraits: dict[str, Portrait]  # Of the first few factors.
-    mistakes: list[np.ndarray]  # For each slice, (1, count, *shape).
 
 
 def factor_sections(search: FactorSearch, label: str, shown: Illustrations) -> list[Section]:

@@ -24,7 +24,7 @@ _LEAST_STABILITY = 0.65
 _STABLE = 0.94  # Less is accepted only of a split that is at least half as large as any before it.
 _LEAST_NEWS = 0.3  # The share of a split's variance, within the classes, that the earlier splits must leave.
 _LEAST_BEYOND_LABEL = 0.03  # The share that the label must leave, as when the two differ in 1% of rows.
-_AS_STABLE, _AS_DEEP = 0.03, 0.15  # Differences in stability, and in the valley, that do not count.
+_AS_STABLE, _AS_DEEP = 0.06, 0.15  # Differences in stability, and in the valley, that do not count.
 _SAME = 0.8  # Splits that correlate by this much are one.
 
 
@@ -123,9 +123,9 @@ def _distinct(fits: Mixtures) -> Mixtures:
 
 
 def _sizes(components: Components, on: np.ndarray, classes: np.ndarray, earlier: list[np.ndarray]) -> np.ndarray:
-    """The variance that each split explains for each nat that it takes to state, or 0 if it says nothing new.
+    """The variance that each split explains, over the root of its entropy, or 0 if it says nothing new.
 
-    Counting by the nat prefers one level against the rest to a mixture of levels. The variance is what the split
+    The entropy prefers one level against the rest to a mixture of levels. The variance is what the split
     would explain beyond the earlier ones if it were independent of the label.
     """
     on = on.astype(np.float32)
@@ -136,4 +136,4 @@ def _sizes(components: Components, on: np.ndarray, classes: np.ndarray, earlier:
     new = variance / (given_label(on, classes).var(0) + 1e-9)
     entropy = -share * np.log(share) - (1 - share) * np.log1p(-share)
     says_more = (new > _LEAST_NEWS) & (variance > _LEAST_BEYOND_LABEL * on.var(0))
-    return says_more * (patterns**2).sum(0) * new * on.var(0) / entropy
+    return says_more * (patterns**2).sum(0) * new * on.var(0) / np.sqrt(entropy)

@@ -185,6 +185,12 @@ def test_a_level_flipped_in_only_some_runs_has_no_median():
     assert metrics["median"]["flips"] == {}
 
 
+def test_missing_features_are_filled_in():
+    dataset = make_dataset(TABLE)
+    dataset.inputs[::40, 2] = np.nan
+    assert analysed(dataset, runs=1).metrics.median.gates[MARK].balanced_accuracy > 0.95
+
+
 def test_reference_models_are_fitted_once_for_all_methods():
     dataset, samples = make_dataset(TABLE), {}
     analyse(HandMade(dataset, runs=1), dataset, [FOLD], samples)

@@ -1,5 +1,6 @@
 """The held-out rows and reference models of one fold, which all its runs and methods share."""
 
+import dataclasses
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +9,7 @@ from cibp_jax.data.dataset import Dataset, Fold, Variable
 from cibp_jax.evaluation.latents.examples import Examples, row_limit, scores_of, take_examples
 from cibp_jax.evaluation.latents.probes import group_probe_rows
 from cibp_jax.evaluation.latents.references import ReferenceModels, fit_references
+from cibp_jax.evaluation.portraits import filled
 
 REFERENCE_ROWS = 2500
 HELD_OUT_ROWS = 2000  # Of validation rows, and of test rows.
@@ -26,6 +28,8 @@ class FoldSample(NamedTuple):
 
 
 def sample_fold(dataset: Dataset, fold: Fold) -> FoldSample:
+    if dataset.missing is not None:
+        dataset = dataclasses.replace(dataset, inputs=filled(dataset.inputs, dataset.inputs[fold.train]))
     train = take_examples(dataset, fold.train, REFERENCE_ROWS)
     val = take_examples(dataset, fold.val, HELD_OUT_ROWS)
     test = take_examples(dataset, next(iter(fold.tests.values())), HELD_OUT_ROWS) if fold.tests else val
