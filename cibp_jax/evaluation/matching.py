@@ -22,8 +22,6 @@ def optimal_pairs(first: np.ndarray, second: np.ndarray, caliper: float) -> tupl
 
     Asking for the most pairs instead would stretch each to the caliper, all in one direction, and leave imbalance.
     """
-    if not (first.any() or second.any()):  # Categories alone: every pair is as good as another.
-        return (np.arange(min(len(first), len(second))),) * 2
     from scipy.optimize import linear_sum_assignment  # Slow to import.
     from scipy.spatial.distance import cdist
 
@@ -65,9 +63,12 @@ def matched_rows(label: Any, confounders: Sequence[Any], caliper: float = CALIPE
         both = np.concatenate([anchors, others])
         both_points = points[both]
         for cell in rows_by_code(cells[both]):
-            for block in _blocks(np.random.default_rng(seed).permutation(cell), both_points):
+            tight = caliper / 2 if len(cell) > _BLOCK_ROWS else 0
+            for block, is_tight in _blocks(np.random.default_rng(seed).permutation(cell), both_points, tight):
                 first, second = both[block[block < len(anchors)]], both[block[block >= len(anchors)]]
-                left, right = optimal_pairs(points[first], points[second], caliper)
+                left = right = np.arange(min(len(first), len(second)))  # In a tight block any pair is close.
+                if not is_tight:
+                    left, right = optimal_pairs(points[first], points[second], caliper)
                 partner[first[left]] = second[right]
         anchors = anchors[partner[anchors] >= 0]
         partners.append(partner)
@@ -100,11 +101,12 @@ def _arms(label: Variable, confounders: list[Variable]) -> tuple[Variable, list[
     return stratify(label, _LABEL_BINS), confounders
 
 
-def _blocks(rows: np.ndarray, points: np.ndarray) -> Iterator[np.ndarray]:
-    """Halves `rows` along their widest direction until each part is small enough for a dense assignment."""
-    if len(rows) <= _BLOCK_ROWS or not points[rows].any():
-        yield rows
+def _blocks(rows: np.ndarray, points: np.ndarray, tight: float) -> Iterator[tuple[np.ndarray, bool]]:
+    """Halves `rows`, keeping their order, until each part is at most `tight` across or fits a dense assignment."""
+    own = points[rows]
+    is_tight = bool(np.linalg.norm(np.ptp(own, axis=0)) <= tight)
+    if is_tight or len(rows) <= _BLOCK_ROWS:
+        yield rows, is_tight
         return
-    widest = points[rows, points[rows].std(axis=0).argmax()]
-    for half in np.array_split(rows[np.argsort(widest, kind="stable")], 2):
-        yield from _blocks(half, points)
+    for half in np.array_split(np.argsort(own[:, own.std(axis=0).argmax()], kind="stable"), 2):
+        yield from _blocks(rows[np.sort(half)], points, tight)
