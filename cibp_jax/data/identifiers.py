@@ -15,6 +15,8 @@ _ROW_NAME = re.compile(
     r"(.* )?(id|uid|uuid|guid)|id .*|index|idx|row|level 0|unnamed \d+|seqn|accession"
     rf"|(row|case|record|sample|scan|study|image|exam|accession|serial) ?({_SERIAL})"
 )
+# With few values these may be anything, as "case" is beside "control".
+_BARE_NAMES = {"case", "record", "recording", "exam", "sample", "name", "family"}
 # Shared by many people, so such an ID does not make rows dependent in the way that a patient's does.
 _SETTING = re.compile(
     "site|cent(er|re)|hospital|clinic|ward|scanner|device|machine|batch|plate|class|label|category|diagnos|dx|visit"
@@ -35,7 +37,8 @@ def is_id(column: pd.Series) -> bool:
     [True, True, True, False, False]
     """
     name = name_words(column.name)
-    return bool(_PERSON_NAME.fullmatch(name) or _ROW_NAME.fullmatch(name)) and not _has_fractions(column)
+    bare = name in _BARE_NAMES and column.nunique() >= _FEWEST_ROWS
+    return bool(bare or _PERSON_NAME.fullmatch(name) or _ROW_NAME.fullmatch(name)) and not _has_fractions(column)
 
 
 def is_named_as_codes(column: pd.Series) -> bool:
@@ -85,8 +88,14 @@ def _shares_label(column: pd.Series, label: np.ndarray) -> bool:
     """Whether the cells look like S012, and rows with the same one nearly always have the same label."""
     if not all(_SERIAL_TEXT.fullmatch(str(cell)) for cell in column.dropna().iloc[:100]):
         return False
-    labels = pd.Series(label).groupby(pd.factorize(column)[0]).agg(["size", "nunique"]).query("size > 1")
-    return len(labels) >= _FEWEST_ROWS / 2 and (labels["nunique"] == 1).mean() > 0.9
+    codes = pd.factorize(column)[0]
+
+    def agreement(values: np.ndarray) -> float:
+        found = pd.Series(values).groupby(codes).agg(["size", "nunique"]).query("size > 1")
+        return (found["nunique"] == 1).mean() if len(found) >= _FEWEST_ROWS / 2 else 0
+
+    # With a rare class, most agree by chance.
+    return 1 - agreement(label) < 0.1 * (1 - agreement(np.random.default_rng(0).permutation(label)))
 
 
 def name_words(name: object) -> str:

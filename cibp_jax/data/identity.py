@@ -1,5 +1,7 @@
 """Pairing the rows of two tables by who they are: by an ID column, by the index, or failing those by position."""
 
+import itertools
+import re
 from collections.abc import Collection
 from typing import NamedTuple
 
@@ -13,6 +15,7 @@ from cibp_jax.data.table import TableSource, find_column, read_table
 from cibp_jax.errors import Caution, UserError
 
 _SAVED_INDEX = "Unnamed: 0"
+_ID_COLUMNS, _MOST_WORDS = 3, 30  # Tools write the subject or its path in their first columns.
 
 
 class Joined(NamedTuple):
@@ -57,9 +60,12 @@ def join(
         # An index with no name may still hold the IDs.
         candidates = pd.DataFrame({"index": theirs.to_flat_index()})
         pairs = _columns_by_value(table, candidates, id_column)
+    if not pairs and (inside := _ids_inside(table, frame.drop(columns=list(data)), id_column)):
+        ours_name, candidates = inside
+        pairs = {ours_name: candidates.columns[0]}
     if pairs:
         positions, notes = _by_columns(table, candidates, pairs, id_column is None, what)
-    elif id_column is not None and not isinstance(other, pd.DataFrame):
+    elif id_column is not None and (not isinstance(other, pd.DataFrame) or own_id(frame.drop(columns=list(data)))):
         raise UserError(f"{what} has no column {id_column!r}, nor any that holds its values. --id joins tables on it.")
     else:
         positions, notes = by_index(ours, theirs, what), []
@@ -151,6 +157,26 @@ def _columns_by_value(table: pd.DataFrame, other: pd.DataFrame, id_column: str |
             if not is_row_number(ours) and left.isin(right).mean() >= (0.5 if id_column or is_text else 1):
                 return {ours: theirs}
     return {}
+
+
+def _ids_inside(table: pd.DataFrame, other: pd.DataFrame, id_column: str | None) -> tuple[str, pd.DataFrame] | None:
+    """The table's ID column, and the IDs found in longer cells of `other`, such as sub-01_T1 or scans/sub-01.nii."""
+    name = find_column(table, id_column) if id_column else own_id(table)
+    if name is None or table[name].dtype.kind != "O":
+        return None
+    ids = set(table[name].astype(str))
+
+    def find(cell: object) -> str:
+        words = list(re.finditer(r"[^\W_]+", str(cell)))[:_MOST_WORDS]
+        spans = (
+            str(cell)[first.start() : last.end()] for first, last in itertools.combinations_with_replacement(words, 2)
+        )
+        return max((span for span in spans if span in ids), key=len, default=str(cell))
+
+    for theirs in other.columns[:_ID_COLUMNS]:
+        if other[theirs].dtype.kind == "O" and len(ids.intersection(found := other[theirs].map(find))) >= len(ids) / 2:
+            return name, found.to_frame()
+    return None
 
 
 def _by_columns(

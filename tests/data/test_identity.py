@@ -24,6 +24,12 @@ def joined(table, other, id_column=None):
 FORMS = {
     "shared column": lambda t, f: (t.reset_index(drop=True), f.reset_index(drop=True)),
     "another header": lambda t, f: (t, f.rename(columns={"subject_id": "Measure:volume"}).reset_index(drop=True)),
+    "inside a path": lambda t, f: (
+        t,
+        f.assign(subject_id="mri/" + f.subject_id + "_T1.nii")
+        .rename(columns={"subject_id": "Image"})
+        .reset_index(drop=True),
+    ),
     "named index": lambda t, f: (t.reset_index(drop=True), f.set_index("subject_id")),
     "unnamed index of IDs": lambda t, f: (t, f.set_index("subject_id").rename_axis(None)),
     "series by ID": lambda t, f: (t, f.set_index("subject_id").a),
@@ -61,6 +67,7 @@ def test_rows_with_nothing_in_common_pair_by_position():
         (TABLE, FEATURES.replace("S3", "S 3"), "subject_id", "It has 'S 3', which the table lacks"),
         (TABLE, pd.concat([FEATURES, FEATURES[:1]]), None, "repeats 'S0' in --inputs"),
         (TABLE.replace("S1", "S0"), FEATURES, "subject_id", "--id column 'subject_id' repeats 'S0'"),
+        (TABLE, FEATURES[["a"]].assign(scan_id=range(50, 62)), "subject_id", "no column 'subject_id'"),
         (TABLE[::-1], FEATURES.a, None, "default index"),
         (TABLE[2:], FEATURES.a[1:-1], None, "no row for the index '11'"),
         (TABLE, FEATURES.a[1:], None, "11 rows but the table has 12"),

@@ -24,7 +24,9 @@ def overlap(values, fold):
     return train & test | val & test | train & val
 
 
-@pytest.mark.parametrize("name", ["patient_id", "PatientID", "Subject", "RID", "PTID", "eid", "lesion_id", "who"])
+@pytest.mark.parametrize(
+    "name", ["patient_id", "PatientID", "Subject", "RID", "PTID", "eid", "lesion_id", "case", "who"]
+)
 def test_a_forgotten_group_is_refused(name):
     table = TABLE.assign(**{name: [f"P{row // 3:03}" for row in ROWS]})
     with pytest.raises(UserError, match=f"--group={name}, or --group=none"):
