@@ -25,6 +25,7 @@ _TO_PLAIN = {
 # Leading zeros, and more digits than a float holds, would be lost in a number.
 _CODE = re.compile(r"0\d+|\d{16,}")
 _DAY_AND_MONTH = ("%d %m", "%m %d", "%d %b", "%b %d", "%d %B", "%B %d")
+_LEDGER_NEGATIVE = re.compile(r"\(([\d,]+\.\d+)\)|([\d,]+\.\d+)-")  # Without a point, (1) and 2- may be grades.
 _PAIR = re.compile(r"\d,1?\d|1\d,1\d")
 _NUMBERED_CODE = re.compile(r"\d+\.[1-9]\d{0,2}")
 _DATE = re.compile(r"(.*?\d)(?:[T, ]+(\d\d?:\d\d.*))?")
@@ -49,6 +50,10 @@ def parse_number(text: str, mark: str = ".") -> float | None:
     """The number that `text` spells with this decimal mark, NaN if it says "missing", and otherwise None."""
     if _NUMBER[mark].fullmatch(text):
         return float(text.translate(_TO_PLAIN[mark]))
+    if negative := _LEDGER_NEGATIVE.fullmatch(text):
+        return parse_number(f"-{negative[1] or negative[2]}", mark)
+    if "．" in text:  # Typed in full-width forms.
+        return parse_number(unicodedata.normalize("NFKC", text), mark)
     return np.nan if text.casefold() in MISSING_NUMBERS else None
 
 

@@ -164,3 +164,15 @@ def test_a_job_on_tags_keeps_no_name_in_its_workdir(tmp_path, capsys):
     written += "".join(capsys.readouterr()).encode()
     assert b"dicom.ViewPosition" in written
     assert not any(secret.encode() in written for secret in ("Roe^", *SECRETS.values()))
+
+
+def test_an_audit_finds_its_tags_without_inputs(tmp_path):
+    save(tmp_path / "ap.dcm", PIXELS, ViewPosition="AP")
+    save(tmp_path / "pa.dcm", PIXELS, ViewPosition="PA")
+    view, noise = np.arange(40) // 2 % 2, np.random.default_rng(0).normal(size=40)
+    table = pd.DataFrame({"file": np.where(view, "ap.dcm", "pa.dcm"), "y": np.arange(40) % 2, "p": 9 * view + noise})
+    table.to_csv(tmp_path / "t.csv", index=False)
+    result = cibp_jax.audit(
+        tmp_path / "t.csv", label="y", prediction="p", confounders="dicom.ViewPosition", group="none"
+    )
+    assert result.p_values["dicom.ViewPosition"] < 0.01

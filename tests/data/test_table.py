@@ -261,3 +261,8 @@ def test_dates_with_one_reading(form):
 @pytest.mark.parametrize("words", [["01/02/2024", "03/04/2024"], ["25/02/45", "26/02/81"]])
 def test_dates_with_two_readings(words):
     assert parse_dates(words) is None
+
+
+def test_ledger_negatives_and_full_width_digits_are_numbers_and_grades_are_not(tmp_path):
+    table = read_text(tmp_path, "a,grade\n(1.25),(1)\n2.5-,2-\n２１．７,3\n")
+    assert table.to_dict("list") == {"a": [-1.25, -2.5, 21.7], "grade": ["(1)", "2-", "3"]}

@@ -4,8 +4,6 @@ import collections
 import dataclasses
 import importlib
 import os
-import sys
-import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
@@ -20,12 +18,12 @@ from cibp_jax.data.cache import cached_examples
 from cibp_jax.data.cells import spell
 from cibp_jax.data.dataset import InputSpec
 from cibp_jax.data.naming import name_rows
+from cibp_jax.data.progress import with_progress
 from cibp_jax.data.readers import dicom
 from cibp_jax.data.readers.arrays import check_example_size
 from cibp_jax.errors import UserError
 
 _MODULES = {"picture": "images", "volume": "nifti", "record": "records"}
-_LOG_EVERY_SECONDS = 10
 
 
 class Reader(Protocol):
@@ -100,7 +98,7 @@ def read_files(column: pd.Series, folder: Path, wanted: DataOptions | InputSpec,
 
 def map_files[Result](function: Callable[[Path], Result], paths: Sequence[Path]) -> Iterator[Result]:
     """`function` of each file, in parallel and with progress. An error names its file."""
-    return _with_progress(each_file(function, paths), len(paths))
+    return with_progress(each_file(function, paths), len(paths), "Decoding files")
 
 
 def resolve(cell: object, folder: Path) -> Path:
@@ -177,18 +175,3 @@ def each_file[Result](function: Callable[[Path], Result], paths: Sequence[Path])
             if len(waiting) > 2 * workers:
                 yield waiting.popleft().result()
         yield from (future.result() for future in waiting)
-
-
-def _with_progress[Result](results: Iterator[Result], total: int) -> Iterator[Result]:
-    """A bar on a terminal, and a plain line now and then in a log."""
-    if sys.stderr.isatty():
-        from rich import console, progress
-
-        yield from progress.track(results, "Decoding files", total, console=console.Console(stderr=True))
-        return
-    logged = time.monotonic()
-    for done, result in enumerate(results, 1):
-        if done == total or time.monotonic() - logged > _LOG_EVERY_SECONDS:
-            print(f"Decoded {done:,} of {total:,} files.", file=sys.stderr, flush=True)
-            logged = time.monotonic()
-        yield result
