@@ -288,7 +288,7 @@ def test_an_ecg_in_edf_gives_the_beats_of_its_wfdb_twin(tmp_path):
 def test_other_edf_signals_give_windows_and_damage_is_named(tmp_path):
     save_edf(tmp_path / "a.edf", [("EEG Fpz", 300 + 50 * np.sin(np.arange(6000) / 200 * 2 * np.pi * 8), 200, "uV")])
     data = load(tmp_path, ["a.edf"] * 2, beats=3)
-    assert data.inputs.shape == (6, 1000, 1) and data.groups.tolist() == [0, 0, 0, 1, 1, 1]
+    assert data.inputs.shape == (6, 1000, 1) and data.source_rows.tolist() == [0, 0, 0, 1, 1, 1]
     np.testing.assert_allclose(data.inputs[1, :, 0], 0.05 * np.sin(np.arange(1000) / 100 * 2 * np.pi * 8), atol=0.001)
     np.testing.assert_array_equal(load_new_rows(None, [tmp_path / "a.edf"], data.spec).inputs, data.inputs[:3])
     for length in (100, 5000):
