@@ -1,4 +1,4 @@
-"""metrics.json and report.html, from a workdir's finished runs."""
+"""metrics.json, predictions.csv and report.html, from a workdir's finished runs."""
 
 from pathlib import Path
 from typing import Any
@@ -10,10 +10,14 @@ from cibp_jax.api.study import read_study
 from cibp_jax.config.data import DataOptions
 from cibp_jax.data.dataset import Dataset, Fold
 from cibp_jax.data.load import fingerprint
+from cibp_jax.data.table import write_csv
 from cibp_jax.engine.monitor import Monitor
 from cibp_jax.errors import UserError
 from cibp_jax.evaluation.metrics import MethodMetrics, Metrics, Results
 from cibp_jax.evaluation.runs.job import describe_data, evaluate
+from cibp_jax.evaluation.runs.predictions import predict_held_out, prediction_table
+
+PREDICTIONS = "predictions.csv"
 
 
 def report(workdir: str | Path, network: Any = None) -> Path:
@@ -41,11 +45,14 @@ def report(workdir: str | Path, network: Any = None) -> Path:
 
 def write_results(model: Model, dataset: Dataset, folds: list[Fold], monitor: Monitor, analyse: bool) -> None:
     """Writes whatever is missing, damaged or out of date."""
-    data, (saved, damage) = describe_data(_data_name(model), dataset, folds), _saved(model)
+    data = describe_data(_data_name(model), dataset, folds, model.backbone.record.name if model.backbone else None)
+    saved, damage = _saved(model)
     known = data.known, data.known_fingerprint
     if saved and known == (saved.metrics.data.known, saved.metrics.data.known_fingerprint):
         if analyse and not model.files.report_file.exists():
             _draw(model, saved)
+        if not (model.workdir / PREDICTIONS).exists():
+            _write_predictions(model, saved, dataset, folds)
         return
     methods = {
         name: MethodMetrics(
@@ -57,9 +64,27 @@ def write_results(model: Model, dataset: Dataset, folds: list[Fold], monitor: Mo
     if analyse:
         monitor.say(" ".join(filter(None, [damage, "Evaluating on held-out rows."])))
         results = evaluate(results.metrics, model.trained, dataset, folds)
+        for name, trained in model.trained.items():
+            results.arrays[name, "performance"] |= (
+                model.backbone.evidence(trained, dataset, folds) if model.backbone else {}
+            )
+    _write_predictions(model, results, dataset, folds)
     save_results(model.files, results)
     if analyse:
         _draw(model, results)
+
+
+def _write_predictions(model: Model, results: Results, dataset: Dataset, folds: list[Fold]) -> None:
+    """The leading method's go in predictions.csv. If there are several, each also has a file in analysis/."""
+    path = model.workdir / PREDICTIONS
+    is_the_users = model.config["format_version"] == 1 and path.exists()  # That format wrote none.
+    for name, trained in model.trained.items():
+        arrays = results.arrays.get((name, "performance")) or predict_held_out(trained, dataset, folds)
+        table = prediction_table(arrays, trained.problem, dataset, folds)
+        if len(model.trained) > 1:
+            write_csv(table, model.files.arrays_file(name, "predictions").with_suffix(".csv"))
+        if name == results.metrics.lead and not is_the_users:
+            write_csv(table, path)
 
 
 def _saved(model: Model) -> tuple[Results | None, str]:
@@ -88,10 +113,4 @@ def _training_data(model: Model) -> tuple[Dataset, list[Fold]]:
         raise UserError(f"{model.workdir} was trained on data in memory. Repeat the call to train, with report=True.")
     dataset, folds = read_study(DataOptions(**model.config["data"]), model.files, model.config)
     record.refuse_changes(model.config, {**model.config, "fingerprint": fingerprint(dataset)}, model.workdir)
-    return dataset, folds
-
-
-def summarise(model: Model) -> list[str]:
-    from cibp_jax.api import saved
-
-    return saved.summarise(model.files)
+    return model.backbone.dataset(dataset, quiet=False) if model.backbone else dataset, folds

@@ -35,7 +35,7 @@ def read_results(files: Workdir) -> Results | None:
 def summarise(files: Workdir) -> list[str]:
     if (metrics := _evaluated(files)) is None:
         return [f"Saved in {files.path}. When all runs have ended, `cibp report` evaluates them."]
-    from cibp_jax.reporting.training import summary_lines
+    from cibp_jax.reporting.answer import summary_lines
 
     return [*summary_lines(metrics), f"Report: {files.report_file}"]
 

@@ -5,9 +5,15 @@ from typing import Any, NamedTuple
 from cibp_jax.data.dataset import InputSpec
 from cibp_jax.engine.plan import Run
 from cibp_jax.evaluation.analysis import Arrays
-from cibp_jax.evaluation.findings import AuditResult, Estimate, Probe
+from cibp_jax.evaluation.cohort import Missingness, Subgroup
+from cibp_jax.evaluation.curves import Curves
+from cibp_jax.evaluation.findings import AuditResult, Estimate, Probe, Scores, StratumScores
+from cibp_jax.evaluation.importance import Importance
 from cibp_jax.evaluation.latents.findings import Latents
 from cibp_jax.evaluation.records import Record
+
+UNADJUSTED = ("plain", "linear")  # A removal is measured against the first of these that its job has.
+_NO_REMOVAL = (*UNADJUSTED, "cibp_vae", "cvae", "qrs_linear")
 
 
 class ConfounderFigures(Record):
@@ -72,6 +78,9 @@ class Performance(Record):
     sweep: list[SweptSetting]  # Empty unless several settings were tried.
     features: dict[str, FeatureContent]  # For each confounder.
     feature_rows: int  # The most rows of a fold that dcor² is measured on.
+    curves: tuple[Curves, ...] = ()  # These three are of the first held-out set.
+    by_partition: tuple[StratumScores, ...] = ()  # For each level of --holdout, or of the user's column of folds.
+    importance: list[Importance] | None = None  # For a table of features, largest first.
 
     @property
     def first_test(self) -> HeldOut:
@@ -104,6 +113,27 @@ class Comparison(Record):
     pairs: tuple[Pair, ...] = ()
 
 
+class Baseline(Record):
+    """The method `linear`, which removes nothing, on the first held-out set."""
+
+    audit: AuditResult
+    importance: list[Importance] | None
+    pairs: tuple[Pair, ...]  # Each method against it.
+
+
+class CandidateScore(Record):
+    name: str
+    criterion: float  # On rows that it was not fitted to. Lower is better.
+    weight: float  # Its share in the run's prediction.
+
+
+class Ranking(Record):
+    """The predictors among which one run chose, best first."""
+
+    run: int
+    candidates: list[CandidateScore]
+
+
 class DataDescription(Record):
     name: str
     rows: int
@@ -116,6 +146,8 @@ class DataDescription(Record):
     notes: list[str]  # How the data was read, as it was printed.
     folds: list[dict[str, int]]  # The rows in each part of each fold.
     warnings: tuple[str, ...] = ()  # The notes that are cautions.
+    partition: str | None = None  # The column whose levels are each held out whole.
+    backbone: str | None = None  # The pretrained network that made the inputs.
 
 
 class MethodMetrics(Record):
@@ -125,6 +157,7 @@ class MethodMetrics(Record):
     best: int
     performance: Performance | None = None  # None until the runs are evaluated.
     latents: Latents | None = None  # Of a method with a decoder.
+    rankings: tuple[Ranking, ...] = ()  # For each chosen run, if the method chooses among predictors.
 
     @property
     def chosen_runs(self) -> list[Run]:
@@ -135,6 +168,18 @@ class Metrics(Record):
     data: DataDescription
     methods: dict[str, MethodMetrics]
     comparison: Comparison | None = None  # None until the runs are evaluated.
+    unadjusted: Baseline | None = None  # Of a removal job that has no unadjusted method of its own.
+    confounders_only: Scores | None = None  # Of a model of the confounders alone, on the first held-out set.
+    cohort: tuple[Subgroup, ...] = ()
+    missingness: Missingness | None = None
+
+    def removes(self, method: str) -> bool:
+        return method not in _NO_REMOVAL and bool(self.data.confounders or method == "debias")
+
+    @property
+    def lead(self) -> str:
+        """The method that the report leads with: the first that removes, or else the first."""
+        return next(filter(self.removes, self.methods), next(iter(self.methods)))
 
     @property
     def performances(self) -> dict[str, Performance]:

@@ -10,7 +10,7 @@ from cibp_jax.data.dataset import InputSpec
 from cibp_jax.engine.plan import Run
 from cibp_jax.evaluation.metrics import SweptSetting
 from cibp_jax.reporting.page import PALETTE, SEQUENTIAL, Figure, colour, marker, new_figure
-from cibp_jax.reporting.plots import axis_label, floats, legend, name_ticks, short
+from cibp_jax.reporting.plots import axis_label, floats, legend, name_ticks, score_axis, short
 from cibp_jax.reporting.wording import SCORE_NAMES, setting_text
 
 _MOST_POINTS = 300  # Of one curve.
@@ -38,11 +38,8 @@ def loss_figures(runs: Sequence[Run], best: int) -> list[Figure]:
     return figures
 
 
-def sweep_figures(sweep: Sequence[SweptSetting], headline: str) -> list[Figure]:
-    """The headline score of each setting; and for each confounder, that score against dcor²."""
-    tests, score = list(sweep[0].tests), SCORE_NAMES[headline]
-    names = [setting_text(entry.setting) for entry in sweep]
-
+def sweep_figure(sweep: Sequence[SweptSetting], headline: str) -> Figure:
+    tests = list(sweep[0].tests)
     figure, (axes,) = new_figure()
     handles = []
     for index, test in enumerate(tests):
@@ -51,9 +48,16 @@ def sweep_figures(sweep: Sequence[SweptSetting], headline: str) -> list[Figure]:
         handles += axes.plot(median, color=colour(index), marker=marker(index))
         axes.vlines(range(len(sweep)), worst, median, color=colour(index), alpha=0.4)
     name_ticks(axes, [", ".join(f"{value:g}" for value in entry.setting.values()) for entry in sweep])
-    axes.set(xlabel=axis_label(", ".join(sweep[0].setting)), ylabel=score)
+    axes.set(xlabel=axis_label(", ".join(sweep[0].setting)))
+    score_axis(axes, "y", headline)
     legend(axes, handles, tests)
-    figures = [Figure(f"{score} of each setting: the median seed, with a line to the worst.", figure)]
+    return Figure(f"{SCORE_NAMES[headline]} of each setting: the median seed, with a line to the worst.", figure)
+
+
+def sweep_figures(sweep: Sequence[SweptSetting], headline: str) -> list[Figure]:
+    """The headline score of each setting; and for each confounder, that score against dcor²."""
+    tests, score = list(sweep[0].tests), SCORE_NAMES[headline]
+    names, figures = [setting_text(entry.setting) for entry in sweep], [sweep_figure(sweep, headline)]
     medians = [entry.tests[tests[0]].median for entry in sweep]
     for confounder in medians[0].confounders:
         figure, (axes,) = new_figure()
@@ -62,7 +66,8 @@ def sweep_figures(sweep: Sequence[SweptSetting], headline: str) -> list[Figure]:
         points = [axes.plot(x[i], y[i], marker(i), color=colour(i))[0] for i in range(len(sweep))]
         if len(sweep) <= 12:
             legend(axes, points, names)
-        axes.set(xlabel=axis_label(f"dcor² of the features and {confounder}"), ylabel=score)
+        axes.set(xlabel=axis_label(f"dcor² of the features and {confounder}"))
+        score_axis(axes, "y", headline)
         figures.append(Figure(f"{score} against dependence on {confounder} on {tests[0]} rows, by setting.", figure))
     return figures
 

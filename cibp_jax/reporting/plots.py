@@ -2,13 +2,14 @@
 
 import textwrap
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from matplotlib.axes import Axes
 
 from cibp_jax.evaluation.findings import Estimate
 from cibp_jax.reporting.page import colour, marker
+from cibp_jax.reporting.wording import SCORE_NAMES
 
 _MOST_FLAT_NAMES = 4
 _MOST_NAMES = 30
@@ -36,6 +37,16 @@ def name_ticks(axes: Axes, names: Sequence[str]) -> None:
     if slanted:
         axes.tick_params("x", labelrotation=45, labelrotation_mode="xtick", labelsize=8)
     axes.set_xlim(-0.6, len(names) - 0.4)
+
+
+def score_axis(axes: Axes, which: Literal["x", "y"], score: str) -> None:
+    """Labels the axis, once all is drawn. An accuracy's margins stop at 0 and 1."""
+    axes.set(**{f"{which}label": SCORE_NAMES[score]})
+    if score != "mae":
+        low, high = axes.get_xlim() if which == "x" else axes.get_ylim()
+        axes.set(**{f"{which}lim": (max(low, 0), min(high, 1))})
+        for line in axes.lines:
+            line.set_clip_on(False)  # Or half of a perfect score's marker is lost.
 
 
 def legend(axes: Axes, handles: Sequence[Any], names: Sequence[str], title: str | None = None) -> None:

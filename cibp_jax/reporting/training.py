@@ -1,91 +1,98 @@
-"""The report of a training job, and the lines that the command prints. Both draw only on saved results."""
+"""The report of a training job: the answer first, then what was discovered, and the rest folded away."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from cibp_jax.evaluation.analysis import Arrays
 from cibp_jax.evaluation.metrics import (
-    Comparison,
     DataDescription,
     Figures,
     MethodMetrics,
     Metrics,
+    Pair,
     Performance,
     Results,
 )
 from cibp_jax.reporting import audit as audit_report
-from cibp_jax.reporting import latents
-from cibp_jax.reporting.model_figures import loss_figures, saliency_figure, sweep_figures, tsne_figure
+from cibp_jax.reporting import latents, study
+from cibp_jax.reporting.answer import answer_lines, choice_text, run_warnings, unit
+from cibp_jax.reporting.evidence import evidence_figure
+from cibp_jax.reporting.model_figures import loss_figures, saliency_figure, sweep_figure, tsne_figure
 from cibp_jax.reporting.page import Block, Figure, Section, Table, Text, colour, marker, new_figure, write_page
-from cibp_jax.reporting.plots import floats, legend, name_ticks
-from cibp_jax.reporting.wording import SCORE_NAMES, number, p_text, setting_text
+from cibp_jax.reporting.paragraph import methods_paragraph
+from cibp_jax.reporting.plots import floats, legend, name_ticks, score_axis
+from cibp_jax.reporting.wording import SCORE_NAMES, p_text, setting_text
 
 Titled = dict[str, float | None]  # Figures by the titles of their columns.
 
 _MOST_LABEL_COLUMNS = 4
-_NO_TEST_ROWS = (
-    "The split has no test rows, so these figures are for the validation rows. Those rows also chose the model, which "
-    "flatters it."
+_WEAK_BASELINE = (
+    "A network may do better on pictures and signals than a linear model of fixed features. To compare with one, add "
+    "plain to --method."
 )
 
 
 def write_training_report(path: str | Path, results: Results) -> None:
+    """Draws only on saved results."""
     metrics, arrays = results
-    sections = [Section("Summary", _summary_blocks(metrics))]
-    if metrics.comparison and metrics.comparison.pairs:
-        sections.append(Section("Comparison", [_comparison_table(metrics.comparison, metrics)]))
+    data, lead = metrics.data, metrics.performances[metrics.lead]
+    discovered: list[Section] = []
+    details = {
+        "Which features matter": study.importance_blocks(metrics, metrics.lead),
+        f"Each held-out {data.partition}": [study.partition_table(metrics)] if lead.by_partition else [],
+        "ROC and calibration" if data.classes else "Calibration": study.curve_figures(lead.curves, bool(data.classes)),
+        "The cohort": _cohort_blocks(metrics),
+        "Methods paragraph": _paragraph_blocks(metrics),
+        "All scores": _score_blocks(metrics),
+    }
     for name, performance in metrics.performances.items():
-        method = metrics.methods[name]
-        sections += [
-            Section(f"{name}: held-out rows", _held_out_blocks(performance)),
-            Section(
-                f"{name}: what it looks at", _inside_blocks(performance, metrics.data, arrays[name, "performance"])
-            ),
-            Section(f"{name}: training", _training_blocks(method, performance)),
+        method, is_other = metrics.methods[name], name != metrics.lead
+        details[f"{name}: held-out rows"] = [
+            *_held_out_blocks(performance),
+            *study.curve_figures(performance.curves if is_other else (), bool(data.classes)),
         ]
+        details[f"{name}: what it looks at"] = [
+            *(study.importance_blocks(metrics, name) if is_other else ()),
+            *_inside_blocks(performance, data, arrays[name, "performance"]),
+        ]
+        details[f"{name}: training"] = _training_blocks(method, performance)
         if method.latents:
-            sections += latents.sections(name, metrics.data.spec, method.latents, arrays[name, "latents"])
-    sections.append(Section("Data and settings", _data_blocks(metrics)))
-    write_page(path, f"{', '.join(metrics.methods)} on {metrics.data.name}", sections)
+            first, *rest = latents.sections(name, data.spec, method.latents, arrays[name, "latents"])
+            discovered.append(first)
+            details |= {section.title: list(section.blocks) for section in rest}
+    details["Data and settings"] = _data_blocks(metrics)
+    folded = [Section(title, blocks, folded=True) for title, blocks in details.items() if blocks]
+    title = f"Predicting {data.label} in {data.name}"
+    write_page(path, title, [Section("The answer", _answer_blocks(metrics)), *discovered, *folded])
 
 
-def summary_lines(metrics: Metrics) -> list[str]:
-    """The main results of each method, for the terminal."""
-    lines = [f"Warning: {warning}" for warning in _warnings(metrics)]
-    for name, performance in metrics.performances.items():
-        method, seeds = metrics.methods[name], len(performance.first_test.seeds)
-        over = f"median [worst] of {seeds} seeds" if seeds > 1 else "1 seed"
-        lines.append(f"{name}{_chosen_setting(method)}, {over}:")
-        for test, result in performance.tests.items():
-            median, worst = (_main_figures(performance.headline, one) for one in (result.median, result.worst))
-            figures = [
-                f"{title} {number(median[title])}" + f" [{number(worst[title])}]" * (seeds > 1) for title in median
-            ]
-            lines.append(f"  {test} ({result.rows:,} {_unit(metrics.data)}): {'; '.join(figures)}")
-        lines += [f"  {verdict}" for verdict in performance.first_test.audit.verdicts]
-        if method.latents:
-            lines += latents.summary_lines(name, method.latents)
-    return lines
+def _answer_blocks(metrics: Metrics) -> list[Block]:
+    notes = ["Brackets give 95% intervals." + choice_text(metrics.methods[metrics.lead])]
+    if metrics.data.confounders:
+        notes.append("A dependence that was not detected may still be there.")
+    if metrics.unadjusted and len(metrics.data.spec.shape) > 1:
+        notes.append(_WEAK_BASELINE)
+    blocks: list[Block] = [
+        Text(answer_lines(metrics), "verdict"),
+        study.answer_figure(metrics),
+        Text(" ".join(notes), "note"),
+    ]
+    warnings = [*run_warnings(metrics), *metrics.data.warnings]
+    return [*blocks, Text(warnings, "warning")] if warnings else blocks
 
 
-def _chosen_setting(method: MethodMetrics) -> str:
-    settings = dict.fromkeys(setting_text(run.setting) for run in method.chosen_runs)
-    return f" ({' or '.join(settings)})" if any(settings) else ""
+def _cohort_blocks(metrics: Metrics) -> list[Block]:
+    audit = metrics.performances[metrics.lead].first_test.audit
+    overlaps = [block for name in audit.confounders for block in audit_report.overlap_figures(audit, name)]
+    return [*(study.cohort_blocks(metrics.cohort, metrics.missingness) if metrics.cohort else ()), *overlaps]
 
 
-def _warnings(metrics: Metrics) -> Iterator[str]:
-    for name, method in metrics.methods.items():
-        if diverged := [run for run in method.runs if run.status == "diverged"]:
-            listed = "; ".join(
-                ", ".join(filter(None, [f"run {run.index}, seed {run.seed}", setting_text(run.setting)]))
-                for run in diverged
-            )
-            yield f"{len(diverged)} of {len(method.runs)} runs of {name} diverged and are left out: {listed}."
-    if any("validation" in performance.tests for performance in metrics.performances.values()):
-        yield _NO_TEST_ROWS
+def _paragraph_blocks(metrics: Metrics) -> list[Block]:
+    paragraph, references = methods_paragraph(metrics)
+    return [Text(paragraph), *(Text(reference, "note") for reference in references)]
 
 
 def _main_figures(headline: str, figures: Figures) -> Titled:
@@ -124,9 +131,7 @@ def _figure_table(caption: str, header: list[str], rows: Sequence[tuple[list, Ti
     return Table(caption, [*header, *titles], [[*cells, *map(figures.get, titles)] for cells, figures in rows], folded)
 
 
-def _summary_blocks(metrics: Metrics) -> list[Block]:
-    warnings = [*_warnings(metrics), *metrics.data.warnings]
-    blocks: list[Block] = [Text(warnings, "warning")] if warnings else []
+def _score_blocks(metrics: Metrics) -> list[Block]:
     methods = metrics.performances
     first = next(iter(methods.values()))
     headline, audit = first.headline, first.first_test.audit
@@ -138,7 +143,7 @@ def _summary_blocks(metrics: Metrics) -> list[Block]:
         for seeds in [len(result.seeds)]
         for kind, figures in (("median", result.median), ("worst", result.worst))[:seeds]
     ]
-    blocks.append(_figure_table("Held-out results.", ["Method", "Rows", "Seed"], rows))
+    blocks: list[Block] = [_figure_table("Held-out results.", ["Method", "Rows", "Seed"], rows)]
     if audit.confounders:
         evenness = (
             "A cell is one class in one stratum of the confounder: a category, or the lower or upper half of an amount."
@@ -153,10 +158,12 @@ def _summary_blocks(metrics: Metrics) -> list[Block]:
                 "note",
             )
         )
-    if len(rows) > 1:
+    if len(first.first_test.seeds) > 1:
         blocks.append(_seed_figure(methods, headline))
-    for name in audit.confounders:
-        blocks += audit_report.overlap_figures(audit, name)
+    if metrics.comparison and metrics.comparison.pairs:
+        blocks.append(_comparison_table(metrics.comparison.reference, metrics.comparison.pairs, headline))
+    if metrics.unadjusted and metrics.unadjusted.pairs:
+        blocks.append(_comparison_table("the linear baseline", metrics.unadjusted.pairs, headline))
     return blocks
 
 
@@ -173,23 +180,21 @@ def _seed_figure(methods: Mapping[str, Performance], headline: str) -> Figure:
             (handles[test],) = axes.plot(spread, values, marker(index), color=colour(index), markersize=4, alpha=0.8)
             axes.hlines(floats([result.median.scores[headline]]), centre - half, centre + half, color="0.2")
     name_ticks(axes, list(methods))
-    axes.set(xlabel="Method", ylabel=SCORE_NAMES[headline])
+    axes.set_xlabel("Method")
+    score_axis(axes, "y", headline)
     legend(axes, list(handles.values()), tests)
     return Figure(f"{SCORE_NAMES[headline]} of every seed, with a bar at the median.", figure)
 
 
-def _comparison_table(comparison: Comparison, metrics: Metrics) -> Table:
-    score = SCORE_NAMES[next(iter(metrics.performances.values())).headline]
+def _comparison_table(reference: str | None, pairs: Sequence[Pair], headline: str) -> Table:
+    score = SCORE_NAMES[headline]
     header = ["Method", "Subset", "Rows", f"{score}, change", "95% low", "95% high"]
-    caption = (
-        f"Each method's mean prediction against that of {comparison.reference}, on the same rows. Intervals resample "
-        "groups."
-    )
-    if comparison.pairs[0].delong:
-        header += [f"AUC of {comparison.reference}", "AUC", "p", "Corrected p"]
+    caption = f"Each method's mean prediction against that of {reference}, on the same rows. Intervals resample groups."
+    if pairs[0].delong:
+        header += [f"AUC of {reference}", "AUC", "p", "Corrected p"]
         caption += " p is DeLong's two-sided test of the AUCs, and is corrected over the methods by Holm's rule."
     rows = []
-    for pair in comparison.pairs:
+    for pair in pairs:
         rows.append([pair.method, f"{pair.test}: {pair.subset}", pair.rows, *dataclasses.astuple(pair.difference)])
         if test := pair.delong:
             rows[-1] += [test.first_auc, test.second_auc, p_text(test.p_value), p_text(test.p_adjusted)]
@@ -197,11 +202,16 @@ def _comparison_table(comparison: Comparison, metrics: Metrics) -> Table:
 
 
 def _inside_blocks(performance: Performance, data: DataDescription, arrays: Arrays) -> list[Block]:
-    blocks: list[Block] = [saliency_figure(arrays, data.spec)]
-    if features := performance.features:
+    blocks: list[Block] = []
+    if "evidence" in arrays:
+        blocks.append(evidence_figure(arrays, data.classes))
+    elif "saliency" in arrays:
+        blocks.append(saliency_figure(arrays, data.spec))
+    if "tsne" in arrays:
         blocks.append(tsne_figure(arrays["tsne"], arrays["tsne/label"], data.label, data.classes))
-        for index, (confounder, entry) in enumerate(features.items()):
+        for index, (confounder, entry) in enumerate(performance.features.items()):
             blocks.append(tsne_figure(arrays["tsne"], arrays[f"tsne/{index}"], confounder, entry.levels))
+    if features := performance.features:
         caption = (
             "What the best run's features hold about each confounder, given the label. A probe is fitted afterwards: "
             "a loss below both null losses means that it recovers the confounder."
@@ -230,8 +240,14 @@ def _held_out_blocks(performance: Performance) -> list[Block]:
 
 def _training_blocks(method: MethodMetrics, performance: Performance) -> list[Block]:
     blocks: list[Block] = [*loss_figures(method.chosen_runs, method.best)]
+    if method.rankings:
+        caption = "What each run chose among, best first. The criterion uses no test rows, and lower is better."
+        ranked = [
+            [each.run, one.name, one.criterion, one.weight] for each in method.rankings for one in each.candidates
+        ]
+        blocks.append(Table(caption, ["Run", "Candidate", "Criterion", "Weight"], ranked, folded=len(ranked) > 20))
     if performance.sweep:
-        blocks += sweep_figures(performance.sweep, performance.headline)
+        blocks.append(sweep_figure(performance.sweep, performance.headline))
         settings = [
             (
                 [setting_text(entry.setting) + " (chosen)" * entry.chosen, test, entry.criterion],
@@ -251,14 +267,10 @@ def _training_blocks(method: MethodMetrics, performance: Performance) -> list[Bl
     return [*blocks, Table("Every run.", header, rows, folded=len(rows) > 8)]
 
 
-def _unit(data: DataDescription) -> str:
-    return "beats" if data.spec.source == "wfdb" else "rows"
-
-
 def _data_blocks(metrics: Metrics) -> list[Block]:
     data, methods = metrics.data, metrics.methods
     shape = " × ".join(map(str, data.spec.shape))
-    blocks: list[Block] = [Text([f"{data.name} has {data.rows:,} {_unit(data)} of shape {shape}.", *data.notes])]
+    blocks: list[Block] = [Text([f"{data.name} has {data.rows:,} {unit(data)} of shape {shape}.", *data.notes])]
     parts = list(data.folds[0])
     rows = [[index, *(fold.get(part) for part in parts)] for index, fold in enumerate(data.folds)]
     blocks.append(Table("Rows in each part of the split.", ["Fold", *parts], rows))

@@ -5,6 +5,7 @@ import json
 import shutil
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
 import cibp_jax
@@ -50,3 +51,28 @@ def test_damaged_arrays_are_made_again(tmp_path):
         archive.write_bytes(archive.read_bytes()[:-100])
         assert cibp_jax.report(files.path).read_bytes() == page
     assert read_results(files)
+
+
+def test_a_removal_job_across_sites_writes_its_predictions_and_tells_its_story(tmp_path):
+    table = tiny.table().assign(site=list("abc") * 40, subject=[f"s{index}" for index in range(120)])
+    job = {"table": table, "id": "subject", "holdout": "site", "method": "zafar", "steps": 100, "learning_rate": 0.03}
+    with tiny.quick_compilation():
+        model = tiny.train(tmp_path, **job, validate_every=100, lam=0)
+        saved = pd.read_csv(tmp_path / "predictions.csv")
+        assert (
+            saved[["subject", "fold", "y"]].to_numpy().tolist() == table[["subject", "site", "y"]].to_numpy().tolist()
+        )
+        predicted = model.predict(table)
+        pd.testing.assert_frame_equal(saved[predicted.columns], predicted, check_dtype=False)
+        model = tiny.train(tmp_path, **job, validate_every=100, lam=0, report=True)
+    pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "predictions.csv"), saved)
+
+    metrics = read_results(model.files).metrics
+    performance = metrics.performances["zafar"]
+    for ranking in performance.importance, metrics.unadjusted.importance:
+        assert (ranking[0].feature, ranking[0].same_sign) == ("x0", 3) and ranking[0].effect > 0
+    right = (saved["prediction"] == saved["y"]).groupby(saved["fold"]).mean().to_dict()
+    assert {site.stratum: site.scores["accuracy"].value for site in performance.by_partition} == pytest.approx(right)
+    page = html.unescape(model.files.report_file.read_text())
+    assert len(model.summary) == 5 and all(line in page.partition("<details")[0] for line in model.summary[:4])
+    assert "each site was held out whole" in page and "[1] Zafar MB" in page

@@ -16,8 +16,9 @@ from cibp_jax.engine.plan import Run
 from cibp_jax.evaluation.metrics import MethodMetrics, Metrics
 from cibp_jax.evaluation.records import jsonable
 from cibp_jax.evaluation.runs.job import describe_data, evaluate
-from cibp_jax.protocol import Problem
-from cibp_jax.reporting.training import summary_lines, write_training_report
+from cibp_jax.protocol import Candidate, Problem
+from cibp_jax.reporting.answer import summary_lines
+from cibp_jax.reporting.training import write_training_report
 
 ROWS = 900
 
@@ -49,6 +50,12 @@ class Linear:
         score = features.sum(axis=1) + 0.05 * run.seed
         outputs = {"features": features + 100 * run.fold, "prediction": score}  # Each fold has its own feature space.
         return outputs | ({"probabilities": softmax(np.outer(score, [0, 1]), axis=1)} if self.categorical else {})
+
+    def candidates(self, run):
+        return [Candidate("the sum", 0.1, 1.0), Candidate("the first alone", 0.2, 0.0)]
+
+    def scaling(self, run):
+        return SimpleNamespace(x_scale=1, y_scale=1)
 
     def input_gradients(self, run, inputs, confounders):
         return np.broadcast_to(np.arange(inputs[0].size) == 0, (len(inputs), inputs[0].size)).reshape(inputs.shape)
@@ -119,14 +126,21 @@ def test_two_methods_with_a_sweep_and_a_diverged_run(tmp_path):
     for text in (page, "\n".join(summary_lines(metrics))):
         assert "1 of 6 runs of fair diverged and are left out: run 5, seed 2, lam=1" in text
         assert "test_reversed" in text
+        assert "With no removal, plain gets" in text
+        assert "It chose the sum in 2 of 2 runs, ahead of the first alone." in text
 
 
 def test_predictions_are_pooled_over_folds_and_features_are_not():
-    folds = [Fold(np.arange(0), np.arange(0), {"test": rows}) for rows in np.split(np.arange(600), 3)]
+    folds = [Fold(np.arange(600, 800), np.arange(800, 900), {"test": rows}) for rows in np.split(np.arange(600), 3)]
     test = jsonable(
-        evaluated({"a": linear(0, seeds=2, folds=3)}, make_dataset(), folds).metrics.performances["a"].first_test
+        evaluated({"plain": linear(0, seeds=2, folds=3)}, make_dataset(), folds)
+        .metrics.performances["plain"]
+        .first_test
     )
     assert [(seed["rows"], seed["runs"]) for seed in test["seeds"]] == [(600, [0, 1, 2]), (600, [3, 4, 5])]
+    low, high = (test["audit"]["scores"]["accuracy"][end] for end in ("low", "high"))
+    accuracy = test["audit"]["scores"]["accuracy"]["value"]
+    assert high - low == pytest.approx(2 * 1.96 * np.sqrt(2 * accuracy * (1 - accuracy) / 600), rel=0.15)
     assert test["median"]["confounders"]["c"]["dcor2"] > 0.4  # Pooled, the folds' offsets would hide it.
 
 
@@ -139,7 +153,7 @@ def test_regression_gives_the_signed_error_of_each_group(tmp_path):
     boy = dataset.inputs[FOLD.val, 1] == 1
     assert errors.signed_error == pytest.approx({"girl": error[~boy].mean(), "boy": error[boy].mean()})
     assert errors.error_gap == pytest.approx(error[boy].mean() - error[~boy].mean())
-    assert "no test rows" in page
+    assert "no test rows" in page and "mean absolute error" in page
 
 
 @pytest.mark.parametrize("shape", [(20, 3), (6, 6, 1), (5, 6, 7, 1)])
@@ -159,7 +173,7 @@ def test_any_test_set_can_be_analysed_however_small_or_incomplete(rows, categori
         dataset.label.values[:rows] = 1
     dataset = dataclasses.replace(dataset, groups=np.arange(ROWS) // group_size)
     folds = [FOLD._replace(tests={"test": np.arange(rows)})]
-    metrics, _ = evaluated(dict.fromkeys("ab", linear(0, categorical=categorical)), dataset, folds)
+    metrics, _ = evaluated(dict.fromkeys(["a", "plain"], linear(0, categorical=categorical)), dataset, folds)
     assert metrics.performances["a"].first_test.rows == rows
 
 

@@ -8,19 +8,18 @@ import numpy as np
 from cibp_jax.data.dataset import Dataset, Fold
 from cibp_jax.evaluation.analysis import Arrays
 from cibp_jax.evaluation.audit import strata_of
+from cibp_jax.evaluation.cross_validation import widened
 from cibp_jax.evaluation.delong import delong_test
 from cibp_jax.evaluation.independence import holm
-from cibp_jax.evaluation.metrics import AucTest, Comparison, Pair
-from cibp_jax.evaluation.runs.performance import held_out, matched_among, saved_predictions
+from cibp_jax.evaluation.metrics import AucTest, Pair
+from cibp_jax.evaluation.runs.performance import matched_among
+from cibp_jax.evaluation.runs.predictions import held_out, saved_predictions
 from cibp_jax.evaluation.scores import Predictions, paired_difference
 from cibp_jax.evaluation.strata import rows_by_level
 
 
-def compare(arrays: Mapping[str, Arrays], dataset: Dataset, folds: list[Fold]) -> Comparison:
-    """Each method's mean prediction against that of `plain`, or of the first. `arrays` are from its performance."""
-    if len(arrays) < 2:
-        return Comparison()
-    reference = "plain" if "plain" in arrays else next(iter(arrays))
+def compare(arrays: Mapping[str, Arrays], reference: str, dataset: Dataset, folds: list[Fold]) -> tuple[Pair, ...]:
+    """Each model's mean prediction against that of `reference`, on each held-out set."""
     others = [name for name in arrays if name != reference]
     pairs: list[Pair] = []
     for test in held_out(folds[0]):
@@ -31,11 +30,12 @@ def compare(arrays: Mapping[str, Arrays], dataset: Dataset, folds: list[Fold]) -
             label, groups = dataset.label.take(rows), dataset.groups[rows]
             first, *rest = (saved_predictions(arrays[name], test, rows) for name in (reference, *others))
             for name, second, delong in zip(others, rest, _auc_tests(dataset, rows, first, rest), strict=True):
-                found.append(
-                    Pair(name, test, subset, len(rows), paired_difference(label, first, second, groups), delong)
+                difference = widened(
+                    paired_difference(label, first, second, groups), len(folds) if test == "test" else 1
                 )
+                found.append(Pair(name, test, subset, len(rows), difference, delong))
         pairs += sorted(found, key=lambda pair: others.index(pair.method))
-    return Comparison(reference, tuple(pairs))
+    return tuple(pairs)
 
 
 def _auc_tests(dataset: Dataset, rows: np.ndarray, first: Predictions, rest: list[Predictions]) -> list[AucTest | None]:

@@ -1,0 +1,126 @@
+"""Predictions of held-out rows, each by the runs that never trained on it."""
+
+import functools
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from cibp_jax.data.dataset import Dataset, Fold, Variable
+from cibp_jax.data.predictions import prediction_columns
+from cibp_jax.data.scaling import problem_of_fold
+from cibp_jax.engine.plan import Run
+from cibp_jax.engine.trained import Trained
+from cibp_jax.evaluation.analysis import Arrays
+from cibp_jax.evaluation.scores import Predictions
+from cibp_jax.protocol import Outputs, Problem
+
+BLOCK_BYTES = 2**26
+
+
+class Output(NamedTuple):
+    """What one model gave on one held-out set."""
+
+    rows: np.ndarray
+    values: np.ndarray  # (rows, classes) probabilities, or (rows, 1) amounts
+    problem: Problem  # With the class shares of that model's own training rows.
+
+
+def held_out(fold: Fold) -> dict[str, np.ndarray]:
+    return fold.tests or {"validation": fold.val}
+
+
+def confounders_of(dataset: Dataset, rows: np.ndarray) -> tuple[Variable, ...]:
+    return tuple(variable.take(rows) for variable in dataset.confounders)
+
+
+def input_blocks(dataset: Dataset, rows: np.ndarray) -> Iterator[np.ndarray]:
+    """`rows`, in parts whose inputs fit in memory."""
+    step = max(1, BLOCK_BYTES // dataset.inputs[:1].nbytes)
+    return (rows[start : start + step] for start in range(0, len(rows), step))
+
+
+def values_of(outputs: Outputs) -> np.ndarray:
+    return outputs["probabilities"] if "probabilities" in outputs else outputs["prediction"].reshape(-1, 1)
+
+
+def pooled(outputs: Sequence[Output]) -> tuple[np.ndarray, Predictions]:
+    """Every row that some model predicted, in order, with the mean of its predictions."""
+    rows, counts = np.unique(np.concatenate([output.rows for output in outputs]), return_counts=True)
+    places = [np.searchsorted(rows, output.rows) for output in outputs]
+    mean = np.zeros((len(rows), outputs[0].values.shape[1]))
+    for output, place in zip(outputs, places, strict=True):
+        mean[place] += output.values / counts[place, None]
+    if not outputs[0].problem.classes:
+        return rows, Predictions(mean[:, 0])
+    decided = np.zeros(len(rows), int)
+    # Backwards, so that the first fold decides rows that all folds hold out, as it does new rows.
+    for output, place in zip(outputs[::-1], places[::-1], strict=True):
+        decided[place] = output.problem.decide(mean[place])
+    return rows, Predictions(decided, mean)
+
+
+def as_arrays(test: str, rows: np.ndarray, predictions: Predictions) -> Arrays:
+    arrays = {"rows": rows, "prediction": predictions.values, "probabilities": predictions.probabilities}
+    return {f"{test}/{name}": array for name, array in arrays.items() if array is not None}
+
+
+def saved_predictions(arrays: Arrays, test: str, rows: np.ndarray) -> Predictions:
+    saved = Predictions(arrays[f"{test}/prediction"], arrays.get(f"{test}/probabilities"))
+    return saved.take(np.searchsorted(arrays[f"{test}/rows"], rows))
+
+
+def predict_held_out(trained: Trained, dataset: Dataset, folds: list[Fold]) -> Arrays:
+    """The chosen runs' mean predictions, as the analysis of performance saves them, with none of its other work."""
+
+    def output(test: str, run: Run) -> Output:
+        fold = folds[run.fold]
+        blocks = input_blocks(dataset, held_out(fold)[test])
+        values = [values_of(trained.predict(run, dataset.inputs[at], confounders_of(dataset, at))) for at in blocks]
+        return Output(
+            held_out(fold)[test], np.concatenate(values), problem_of_fold(trained.problem, dataset, fold.train)
+        )
+
+    arrays: Arrays = {}
+    for test in held_out(folds[0]):
+        arrays |= as_arrays(test, *pooled(list(map(functools.partial(output, test), trained.chosen))))
+    return arrays
+
+
+def prediction_table(arrays: Arrays, problem: Problem, dataset: Dataset, folds: list[Fold]) -> pd.DataFrame:
+    """What predictions.csv holds, in the order of the user's table. docs/report.md lists the columns."""
+    tests = held_out(folds[0])
+    parts = []
+    for test in tests:
+        saved = arrays[f"{test}/rows"]
+        is_shared = len(folds) > 1 and test != "test"
+        for index, fold in enumerate(folds[:1] if is_shared else folds):
+            rows = np.intersect1d(held_out(fold)[test], saved)
+            part = _by_row(
+                dataset, rows, saved_predictions(arrays, test, rows), problem_of_fold(problem, dataset, fold.train)
+            )
+            part.insert(0, "fold", "all" if is_shared else fold.name or index)
+            if list(tests) != ["test"]:
+                part.insert(1, "split", test)
+            parts.append(part)
+    table = pd.concat(parts).sort_index()
+    rows, label = table.index.to_numpy(), dataset.label
+    truth = np.array(label.levels, object)[label.values[rows].astype(int)] if label.levels else label.values[rows]
+    source_rows = rows if dataset.source_rows is None else dataset.source_rows[rows]
+    ids = dataset.table[dataset.id_column].to_numpy()[rows] if dataset.id_column else source_rows + 1
+    for place, name, values in (0, dataset.id_column or "row", ids), (2 + ("split" in table), label.name, truth):
+        table.insert(place, f"{name}_given" if name in table else name, values)
+    return table.reset_index(drop=True) if folds[0].tests else table[:0]  # Validation rows were not truly held out.
+
+
+def _by_row(dataset: Dataset, rows: np.ndarray, predictions: Predictions, problem: Problem) -> pd.DataFrame:
+    """Indexed by example. Beats that share their record's label are averaged, and indexed by the first."""
+    values = predictions.values if predictions.probabilities is None else predictions.probabilities
+    records = dataset.source_rows
+    if records is not None and pd.Series(dataset.label.values).groupby(records).nunique().max() == 1:
+        values = pd.DataFrame(values).groupby(records[rows]).mean().to_numpy()
+        rows = rows[np.unique(records[rows], return_index=True)[1]]
+    return prediction_columns(problem.classes, values, problem.decide(values) if problem.classes else None).set_axis(
+        rows
+    )
