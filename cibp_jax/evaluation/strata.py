@@ -56,7 +56,7 @@ def require_rows(rows: int, **arrays: Any) -> None:
 
 def recorded(*variables: Variable) -> np.ndarray:
     """The rows in which none of `variables` is missing."""
-    return np.flatnonzero(~np.isnan([variable.values for variable in variables]).any(axis=0))
+    return np.flatnonzero(~np.isnan(np.stack([variable.values for variable in variables])).any(axis=0))
 
 
 def columns_of(variable: Variable) -> np.ndarray:
