@@ -32,7 +32,7 @@ from cibp_jax.errors import DataWarning, UserError, unknown_name
 from cibp_jax.methods import build_method
 from cibp_jax.protocol import Method
 
-_CODES = ("features", "task_code", "confounder_code", "gates")
+_CODES = ("features", "task_code", "confounder_code", "gates", "axes")
 
 
 def load(workdir: str | Path, network: Any = None) -> Model:
@@ -145,7 +145,7 @@ class Model:
         suffix = check_output(options, (".npz", ".csv"), self.files, self._record)
         codes, rows = self._encode(options)
         if output is not None and suffix == ".csv" and "gates" in codes:
-            write_csv(_with_switches(rows.table, codes["gates"]), output)
+            write_csv(_with_switches(rows.table, codes), output)
         elif output is not None and suffix == ".csv":
             trained, features = self._trained(method), pd.DataFrame(codes["features"])
             spec = trained.problem.spec
@@ -166,12 +166,15 @@ class Model:
     def switches(
         self, table: Any = None, inputs: Any = None, *, method: str | None = None, run: int | None = None, **more: Any
     ) -> pd.DataFrame:
-        """The table with a 0/1 column `switch_<k>` for each gate that varies. It takes `encode`'s arguments."""
+        """The table with a 0/1 `switch_<k>` for each gate that varies, and `axis_<k>` for each continuous factor.
+
+        It takes the arguments of `encode`, whose CSV it is.
+        """
         codes, rows = self._encode(ApplyOptions(table=table, inputs=inputs, method=method, run=run, **more))
         if "gates" not in codes:
             raise UserError(f"{self._trained(method).name} has no gates, so no switch columns: only cibp_vae has.")
         whole = isinstance(table, pd.DataFrame) and len(table) == len(rows.table)
-        return _with_switches(table if whole else rows.table, codes["gates"])
+        return _with_switches(table if whole else rows.table, codes)
 
     def _predict(self, trained: Trained, runs: list[Run], rows: NewRows, out_of_fold: bool) -> pd.DataFrame:
         problem, count = trained.problem, len(rows.inputs)
@@ -293,8 +296,9 @@ def _with_id(frame: pd.DataFrame, table: pd.DataFrame, column: str | None) -> pd
     return frame if column is None else pd.concat([table[[column]], frame], axis=1)
 
 
-def _with_switches(table: pd.DataFrame, gates: np.ndarray) -> pd.DataFrame:
-    columns = {f"switch_{k}": gates[:, k] for k in np.flatnonzero(gates.min(0) < gates.max(0))}
+def _with_switches(table: pd.DataFrame, codes: dict[str, np.ndarray]) -> pd.DataFrame:
+    found = {"switch": codes["gates"], "axis": codes.get("axes", codes["gates"][:, :0])}
+    columns = {f"{kind}_{k}": each[:, k] for kind, each in found.items() for k in np.flatnonzero(np.ptp(each, axis=0))}
     if taken := [name for name in columns if name in table.columns]:
         raise UserError(f"The table already has a column {taken[0]}. Rename it, or encode the original table.")
     return pd.concat([table, pd.DataFrame(columns, index=table.index)], axis=1)

@@ -15,7 +15,7 @@ from cibp_jax.data.table import read_table
 from cibp_jax.engine.workdir import Workdir
 from cibp_jax.errors import UserError
 
-_OUR_COLUMN = re.compile(r"prediction|switch_\d+|feature_.+")
+_OUR_COLUMN = re.compile(r"prediction|(switch|axis)_\d+|feature_.+")
 
 
 def check_output(options: ApplyOptions, suffixes: tuple[str, ...], workdir: Workdir, config: Config) -> str | None:

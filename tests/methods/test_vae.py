@@ -44,7 +44,7 @@ def test_encode_writes_the_codes_and_a_switch_that_is_the_colour(digits, tmp_pat
     model, dataset = digits
     model.encode(inputs=dataset.inputs, output=tmp_path / "codes.npz")
     codes = np.load(tmp_path / "codes.npz")
-    assert set(codes) == {"features", "task_code", "confounder_code", "gates"}
+    assert set(codes) == {"features", "task_code", "confounder_code", "gates", "axes"}
     assert set(np.unique(codes["gates"])) == {0, 1}
     assert not codes["confounder_code"][codes["gates"] == 0].any()
     table = model.switches(dataset.table, dataset.inputs)
