@@ -84,6 +84,7 @@ def test_no_spelling_of_a_path_overwrites_data(study, tmp_path, monkeypatch):
         "hard.csv",
         "~/subjects.csv",
         "absent/../hard.csv",
+        "~/run/predictions.csv",
         "moved.csv",
         "named.csv",
     ):
