@@ -25,9 +25,16 @@ _features = jax.jit(features, static_argnums=(0, 3))
 
 @jax.jit(static_argnums=(0, 4))
 def _places(architecture: Architecture, layer: Layer, x: Array, gradients: Array, last: bool) -> Array:
+    """Means and standard deviations scale with the grid, so slopes times values add up to them exactly."""
     summary, grid = architecture.read_out(layer, x)
-    slopes = jax.grad(lambda grid: (pool(summary, grid, last) * gradients).sum())(grid)
-    return (slopes * (grid - grid.mean(0))).sum(-1)
+    grid -= grid.mean((0, 1, 2))
+
+    def of_picture(row: Array) -> Array:
+        slopes = jax.grad(lambda grid: (pool(summary, grid, last) * gradients[row]).sum())(grid)
+        shares = (slopes * grid).sum(-1)
+        return shares[row] - shares.mean(0)
+
+    return jax.lax.map(of_picture, np.arange(len(x)))
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -51,8 +51,6 @@ def test_evidence_adds_up_to_a_linear_score_and_lies_where_pictures_differ():
     pictures[0, 130:170, 20:60] = 255
     rows = resnet.rows(pictures)
     weights = (rows[0] - rows[1])[None].repeat(2, 0)
-    for start, width in zip(np.cumsum((0, *resnet.backbone.widths)), resnet.backbone.widths[:-1], strict=False):
-        weights[:, start : start + width].reshape(2, 4, 3, -1)[:, :, 2] = 0  # Standard deviations are not linear.
     maps = resnet.evidence(pictures, weights)
     np.testing.assert_allclose(maps.sum((1, 2)), (rows - rows.mean(0)) @ weights[0], rtol=0.05)
     assert maps[0, 112:, :112].sum() > 0.8 * maps[0].sum()
