@@ -14,7 +14,7 @@ from cibp_jax.evaluation.strata import rows_by_level
 _MOST_STRATA = 6
 _MOST_POINTS = 100
 _MOST_BINS = 10
-_ROWS_IN_BIN = 20
+_ROWS_IN_BIN = 40
 
 
 class Curves(Record):

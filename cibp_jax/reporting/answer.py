@@ -94,12 +94,12 @@ def dependence_text(audit: AuditResult) -> str:
         for each in audit.interactions
         if each.detected
     }
-    clauses = {
-        "the prediction depends on {}": [name for name, each in named.items() if each.detected],
-        "no dependence on {} was detected": [name for name, each in named.items() if not each.detected],
-        "{} cannot be tested": [name for name, each in audit.confounders.items() if not each.tested],
-    }
-    return "; ".join(clause.format(name_list(names)) for clause, names in clauses.items() if names)
+    clauses = (
+        ("the prediction depends on {}", "and", [name for name, each in named.items() if each.detected]),
+        ("no dependence was detected on {}", "or", [name for name, each in named.items() if not each.detected]),
+        ("{} cannot be tested", "and", [name for name, each in audit.confounders.items() if not each.tested]),
+    )
+    return "; ".join(clause.format(name_list(names, joiner)) for clause, joiner, names in clauses if names)
 
 
 def cost_line(metrics: Metrics) -> str | None:
@@ -112,22 +112,21 @@ def cost_line(metrics: Metrics) -> str | None:
     if leaned_on := [name for name, finding in before.audit.confounders.items() if finding.detected]:
         line += f" and depends on {name_list(leaned_on)}"
     if "all" in pairs:
-        line += f". The change with removal is {_signed(pairs['all'].difference)}"
+        line += f". Removal changes the {'error' if score == 'mae' else 'score'} by {_signed(pairs['all'].difference)}"
     if matched := pairs.get("matched"):
-        line += (
-            f", and {_signed(matched.difference)} on {matched.rows:,} {unit(metrics.data)} matched for the confounders"
-        )
+        rows = f"{matched.rows:,} {unit(metrics.data)}"
+        line += f", and by {_signed(matched.difference)} on {rows} matched for the confounders"
     return f"{line}."
 
 
-def choice_text(method: MethodMetrics) -> str:
+def choice_text(method: MethodMetrics, subject: str = "It") -> str:
     """The candidate that most runs chose, and the one that most often came second in those. Starts with a space."""
     rankings = [ranking.candidates for ranking in method.rankings]
     if not rankings:
         return ""
     ((chosen, count),) = collections.Counter(ranking[0].name for ranking in rankings).most_common(1)
     seconds = collections.Counter(each[1].name for each in rankings if each[0].name == chosen and len(each) > 1)
-    text = f" It chose {chosen}" + f" in {count} of {len(rankings)} runs" * (len(rankings) > 1)
+    text = f" {subject} chose {chosen}" + f" in {count} of {len(rankings)} runs" * (len(rankings) > 1)
     return text + "".join(f", ahead of {name}" for name, _ in seconds.most_common(1)) + "."
 
 
@@ -155,13 +154,13 @@ def score_name(score: str) -> str:
     return "a mean absolute error of" if score == "mae" else f"a {SCORE_NAMES[score].lower()} of"
 
 
-def name_list(names: Iterable[str]) -> str:
+def name_list(names: Iterable[str], joiner: str = "and") -> str:
     """
     >>> name_list(["age", "sex", "site"])
     'age, sex and site'
     """
     *rest, last = names
-    return f"{', '.join(rest)} and {last}" if rest else last
+    return f"{', '.join(rest)} {joiner} {last}" if rest else last
 
 
 def _signed(change: Estimate) -> str:

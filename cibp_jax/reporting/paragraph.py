@@ -82,7 +82,9 @@ def methods_paragraph(metrics: Metrics) -> tuple[str, list[str]]:
         * ("validation" not in metrics.performances[metrics.lead].tests),
     ]
     if gaps := metrics.missingness:
-        sentences.append(f"Missing values ({gaps.share:.1%} of all) were replaced by the feature's training mean.")
+        sentences.append(
+            f"Missing values ({100 * gaps.share:.2g}% of all) were replaced by the feature's training mean."
+        )
     if len(test.seeds) > 1:
         sentences.append(f"Predictions were averaged over {len(test.seeds)} seeds.")
     if metrics.confounders_only:

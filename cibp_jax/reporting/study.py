@@ -6,13 +6,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from cibp_jax.evaluation.cohort import Missingness, Subgroup, Summary
-from cibp_jax.evaluation.curves import Curves
 from cibp_jax.evaluation.findings import AuditResult, Estimate
 from cibp_jax.evaluation.importance import Importance
 from cibp_jax.evaluation.metrics import Metrics
 from cibp_jax.reporting.answer import confounders_only, unadjusted_of
 from cibp_jax.reporting.page import Block, Figure, Table, Text, colour, marker, new_figure
-from cibp_jax.reporting.plots import floats, legend, score_axis, short
+from cibp_jax.reporting.plots import axis_label, floats, legend, score_axis, short
 from cibp_jax.reporting.wording import SCORE_NAMES, number, p_text, with_interval
 
 _DRAWN_FEATURES = 15
@@ -75,7 +74,7 @@ def importance_blocks(metrics: Metrics, name: str) -> list[Block]:
     shown = sorted(
         range(min(len(keys), _DRAWN_FEATURES)), key=lambda at: -abs(getattr(by_key[0].get(keys[at]), "effect", 0))
     )
-    figure, (axes,) = new_figure(size=(6.4, 1.1 + 0.22 * len(shown)))
+    figure, (axes,) = new_figure(size=(5.4, 1.3 + 0.22 * len(shown)))
     handles = []
     for series, ranking in enumerate(by_key):
         found = [ranking.get(keys[at]) for at in shown]
@@ -84,8 +83,8 @@ def importance_blocks(metrics: Metrics, name: str) -> list[Block]:
         axes.hlines(places, low, high, color=colour(series), linewidth=1.2)
         handles += axes.plot(effect, places, marker(series), color=colour(series), markersize=4)
     axes.axvline(0, color="0.6", linewidth=0.8)
-    axes.set_yticks(range(len(shown)), [short(names[at], 40) for at in shown], fontsize=8)
-    axes.set(xlabel=f"Change in {short(target, 40)} for one SD", ylim=(len(shown) - 0.5, -0.5))
+    axes.set_yticks(range(len(shown)), [short(names[at], 34) for at in shown], fontsize=8)
+    axes.set(xlabel=axis_label(f"Change for one SD in the {target}"), ylim=(len(shown) - 0.5, -0.5))
     legend(axes, handles, list(rankings))
     models = "folds" if len(metrics.data.folds) > 1 else "seeds"
     caption = f"The mean slope of the {target} along each feature, on held-out rows."
@@ -113,8 +112,9 @@ def _effect_cells(one: Importance | None) -> list[object]:
     return [one.effect, one.low, one.high, f"{one.same_sign} of {one.models}"] if one else [None] * 4
 
 
-def curve_figures(curves: Sequence[Curves], has_classes: bool) -> list[Block]:
+def curve_blocks(metrics: Metrics, name: str) -> list[Block]:
     """A column of panels for all rows, and one for each confounder."""
+    curves, has_classes = metrics.performances[name].curves, bool(metrics.data.classes)
     columns = [list(own) for _, own in itertools.groupby(curves, lambda one: one.confounder)]
     figures: list[Block] = []
     for batch in itertools.batched(columns, _MOST_PANELS, strict=False):
@@ -144,16 +144,24 @@ def curve_figures(curves: Sequence[Curves], has_classes: bool) -> list[Block]:
         panels[-len(batch)].set_ylabel("Observed share" if has_classes else "Mean label")
         caption = "ROC curves with their AUCs (above) and calibration (below)" if has_classes else "Calibration"
         figures.append(Figure(f"{caption}, on held-out rows. A calibrated model lies on the dotted line.", figure))
+    if len(columns) > 1 and metrics.removes(name):
+        note = (
+            "A model that ignores a confounder is off the dotted line in strata whose labels differ from the average."
+        )
+        figures.append(Text(note, "note"))
     return figures
 
 
 def partition_table(metrics: Metrics) -> Table:
+    lead = metrics.performances[metrics.lead]
+    others = [score for score in lead.by_partition[0].scores or () if score != lead.headline]
     rows = [
-        [part.stratum, name, part.rows, *map(with_interval, (part.scores or {}).values())]
+        [part.stratum, name, part.rows, with_interval(scores[lead.headline]), *(scores[each].value for each in others)]
         for name, performance in metrics.performances.items()
         for part in performance.by_partition
+        if (scores := part.scores)
     ]
-    titles = [SCORE_NAMES[score] for score in metrics.performances[metrics.lead].by_partition[0].scores or ()]
+    titles = [SCORE_NAMES[score] for score in (lead.headline, *others)]
     caption = (
         f"Each {metrics.data.partition}, predicted by models that saw none of its rows, with 95% intervals. A dash "
         "is a score that its rows do not define, as when they are of one class."
@@ -174,7 +182,12 @@ def cohort_blocks(cohort: Sequence[Subgroup], missingness: Missingness | None) -
     for name, whole in cohort[0].columns.items():
         own: list[Summary] = [part.columns[name] for part in cohort]
         if whole.counts is None:
-            rows.append([f"{name}, mean (SD)", *(f"{number(one.mean)} ({number(one.sd)})" for one in own)])
+            rows.append(
+                [
+                    f"{name}, mean (SD)",
+                    *(f"{one.mean:.4g} ({one.sd:.3g})" if one.sd is not None else number(one.mean) for one in own),
+                ]
+            )
         rows += [
             [f"{name}: {level}", *shares([(one.counts or {})[level] for one in own])] for level in whole.counts or ()
         ]
@@ -182,7 +195,7 @@ def cohort_blocks(cohort: Sequence[Subgroup], missingness: Missingness | None) -
             rows.append([f"{name}: missing", *shares([one.missing for one in own])])
     blocks: list[Block] = [Table("The whole dataset, by label.", ["", *(part.name for part in cohort)], rows)]
     if missingness:
-        text = f"{missingness.share:.1%} of feature values are missing, in {missingness.features:,} feature(s)."
+        text = f"{100 * missingness.share:.2g}% of feature values are missing, in {missingness.features:,} feature(s)."
         tests = ", ".join(f"{name}, p = {p_text(p)}" for name, p in missingness.p_adjusted.items())
         blocks.append(
             Text(text + f" Corrected tests of the gaps' independence given the label: {tests}." * bool(tests))

@@ -43,7 +43,7 @@ def write_training_report(path: str | Path, results: Results) -> None:
     details = {
         "Which features matter": study.importance_blocks(metrics, metrics.lead),
         f"Each held-out {data.partition}": [study.partition_table(metrics)] if lead.by_partition else [],
-        "ROC and calibration" if data.classes else "Calibration": study.curve_figures(lead.curves, bool(data.classes)),
+        "ROC and calibration" if data.classes else "Calibration": study.curve_blocks(metrics, metrics.lead),
         "The cohort": _cohort_blocks(metrics),
         "Methods paragraph": _paragraph_blocks(metrics),
         "All scores": _score_blocks(metrics),
@@ -52,7 +52,7 @@ def write_training_report(path: str | Path, results: Results) -> None:
         method, is_other = metrics.methods[name], name != metrics.lead
         details[f"{name}: held-out rows"] = [
             *_held_out_blocks(performance),
-            *study.curve_figures(performance.curves if is_other else (), bool(data.classes)),
+            *(study.curve_blocks(metrics, name) if is_other else ()),
         ]
         details[f"{name}: what it looks at"] = [
             *(study.importance_blocks(metrics, name) if is_other else ()),
@@ -70,7 +70,7 @@ def write_training_report(path: str | Path, results: Results) -> None:
 
 
 def _answer_blocks(metrics: Metrics) -> list[Block]:
-    notes = ["Brackets give 95% intervals." + choice_text(metrics.methods[metrics.lead])]
+    notes = ["Brackets give 95% intervals." + choice_text(metrics.methods[metrics.lead], metrics.lead)]
     if metrics.data.confounders:
         notes.append("A dependence that was not detected may still be there.")
     if metrics.unadjusted and len(metrics.data.spec.shape) > 1:

@@ -11,7 +11,7 @@ import pytest
 from PIL import Image
 
 from cibp_jax.reporting.page import Figure, Section, Table, Text, new_figure, write_page
-from cibp_jax.reporting.plots import legend, name_ticks
+from cibp_jax.reporting.plots import legend, name_ticks, score_axis
 
 ODD_NAMES = ["<b>bold</b>", "$x^$", "_first", "=1+1", "病院\x01"]
 ORANGE = (213, 94, 0)
@@ -77,3 +77,11 @@ def test_a_browser_draws_the_figure_in_a_narrow_window(page, tmp_path):
     is_bar = (np.asarray(Image.open(tmp_path / "shot.png").convert("RGB")) == ORANGE).all(axis=-1)
     assert is_bar.sum() > 5000
     assert not is_bar[:, -5:].any()
+
+
+def test_no_accuracy_axis_passes_one():
+    _, (accuracy, error) = new_figure(1, 2)
+    for axes, score in (accuracy, "balanced_accuracy"), (error, "mae"):
+        axes.plot([0.5, 1.0])
+        score_axis(axes, "y", score)
+    assert accuracy.get_ylim()[1] == 1 < error.get_ylim()[1]
