@@ -68,6 +68,11 @@ def read_audited(table: pd.DataFrame, label: Variable, options: AuditOptions) ->
     return audited, label, notes
 
 
+def prediction_columns(table: pd.DataFrame, label: Variable, options: AuditOptions) -> tuple[str, ...]:
+    """The table's own columns that hold `--prediction`."""
+    return tuple(name for name in _select(table, label, options)[0] if name in table)
+
+
 def _select(table: pd.DataFrame, label: Variable, options: AuditOptions) -> tuple[pd.DataFrame, list[str]]:
     """The columns of `--prediction`, in the order of the table's rows."""
     source = options.prediction

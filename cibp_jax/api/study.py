@@ -9,7 +9,7 @@ from cibp_jax.api import record
 from cibp_jax.config.data import DataOptions
 from cibp_jax.config.options import given
 from cibp_jax.data.cells import fold
-from cibp_jax.data.dataset import Dataset, Fold
+from cibp_jax.data.dataset import Dataset, Fold, InputSpec
 from cibp_jax.data.load import load_dataset
 from cibp_jax.data.overwrite import refuse_overwrite
 from cibp_jax.data.placeholders import Missing
@@ -83,15 +83,19 @@ def _as_first_read(options: DataOptions, config: record.Config) -> DataOptions:
     return dataclasses.replace(options, **{k: v for k, v in chosen.get(spec.source, {}).items() if k not in asked})
 
 
-def _refuse_unread(options: DataOptions, dataset: Dataset) -> None:
+def refuse_unread_by_reader(options: DataOptions, spec: InputSpec) -> None:
     """A flag that nothing reads would leave the user believing that it took effect."""
     if options.dataset is not None:
         what, unread = "a built-in --dataset", _READER_FLAGS
     else:
-        kind, read = _READERS[dataset.spec.source]
+        kind, read = _READERS[spec.source]
         what, unread = f"--inputs that are {kind}", _READER_FLAGS.difference(read) | {"data_dir", "data_option"}
     if names := unread & given(options).keys():
         raise UserError(f"--{min(names)} does not apply to {what}. Leave it out.")
+
+
+def _refuse_unread(options: DataOptions, dataset: Dataset) -> None:
+    refuse_unread_by_reader(options, dataset.spec)
     roles = [variable.name for variable in (dataset.label, *dataset.confounders, *dataset.known)]
     roles += [
         name

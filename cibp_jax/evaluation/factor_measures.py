@@ -11,7 +11,7 @@ from cibp_jax.data.dataset import Variable
 from cibp_jax.evaluation.conditioning import Conditioner
 from cibp_jax.evaluation.records import Record
 
-_STRAY = 0.05  # The share of a subtype's rows that may lie outside its level.
+_STRAY = 0.1  # The share of a subtype's rows that may lie outside its level.
 
 
 class Association(Record):

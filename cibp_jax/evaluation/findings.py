@@ -3,6 +3,8 @@
 import dataclasses
 from math import isnan, nan
 
+from cibp_jax.evaluation.factor_findings import FactorSearch
+
 
 @dataclasses.dataclass(frozen=True)
 class Estimate:
@@ -137,6 +139,7 @@ class AuditResult:
     confounders: dict[str, Finding]
     interactions: list[Interaction] = dataclasses.field(default_factory=list)  # Of each pair of confounders.
     together: Control | None = None  # For all confounders at once, if there are several.
+    unrecorded: FactorSearch | None = None  # What was found in the inputs, if there were any.
     notes: list[str] = dataclasses.field(default_factory=list)  # How the columns were read, and the warnings.
     warnings: list[str] = dataclasses.field(default_factory=list)
 

@@ -6,9 +6,11 @@ from math import nan
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from scipy.stats import mannwhitneyu
 
 from cibp_jax.data.dataset import InputSpec, Variable
+from cibp_jax.evaluation.audit import canonical_order
 from cibp_jax.evaluation.factor_findings import FactorFinding, FactorSearch, FailingSlice
 from cibp_jax.evaluation.factor_measures import Association, association, ranking, reliance, wholes
 from cibp_jax.evaluation.independence import holm, independence_test
@@ -42,14 +44,11 @@ class Illustrations(NamedTuple):
     mistakes: list[np.ndarray]  # For each slice, (1, count, *shape).
 
 
-def divide(groups: np.ndarray, values: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
-    """The rows to search, and the rows of other groups to test on. `values` is the size of one example."""
-    rng, sizes = np.random.default_rng(seed), np.bincount(groups)
-    order = rng.permutation(len(sizes))
-    wanted = min(SEARCHED_SHARE * len(groups), rows_to_search(values))
-    count = np.clip(np.searchsorted(np.cumsum(sizes[order]), wanted), 1, max(1, len(sizes) - 1))
-    searched = np.isin(groups, order[:count])
-    return np.sort(rng.permutation(np.flatnonzero(searched))[: rows_to_search(values)]), np.flatnonzero(~searched)
+def _divided(order: np.ndarray, groups: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
+    """At most `most` rows to search, and the rows of the other groups, in `order`. The first `groups` are searched."""
+    totals = np.cumsum(np.bincount(groups))
+    count = np.clip(np.searchsorted(totals, min(SEARCHED_SHARE * len(groups), most)), 1, len(totals) - 1)
+    return order[groups[order] < count][:most], order[groups[order] >= count]
 
 
 def discover(
@@ -72,10 +71,12 @@ def discover(
         inputs: (rows, ...). Only features, of shape (rows, columns), may be NaN.
         outputs: (rows, columns) of scores, probabilities or an embedding.
         predictions: The model's decisions, if it made any.
-        groups: (rows,) integers from 0.
+        groups: (rows,) integers from 0, of at least two groups.
         columns: Recorded columns, which may describe the factors.
     """
-    searched, tested = divide(groups, inputs[0].size, seed)
+    order = canonical_order(outputs, label, (), groups, seed)
+    groups = np.argsort(np.random.default_rng(seed).permutation(pd.unique(groups[order])))[groups]
+    searched, tested = _divided(order, groups, rows_to_search(inputs[0].size))
     scale = _scaling(inputs[searched])
     y = label.values.astype(int) if label.categorical else label.values
     factors = find_factors(scale(inputs[searched]), y[searched], groups[searched], seed=seed)

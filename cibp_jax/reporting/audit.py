@@ -8,6 +8,9 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from cibp_jax.evaluation.findings import AuditResult, Control, Estimate, Scores
+from cibp_jax.evaluation.unrecorded import Illustrations
+from cibp_jax.reporting.audit_factors import factor_sections
+from cibp_jax.reporting.factor_wording import search_sentence
 from cibp_jax.reporting.page import Block, Figure, Section, Table, Text, colour, new_figure, write_page
 from cibp_jax.reporting.plots import axis_label, draw_estimates, legend, name_ticks, short
 from cibp_jax.reporting.wording import SCORE_NAMES, answer_sentence, p_text, score_sentence
@@ -21,18 +24,23 @@ _MOST_BARS = 12
 _LINES = ("-", "--", ":", "-.")
 
 
-def write_audit_report(path: Path, audit: AuditResult) -> None:
-    """The answer in words and one figure, and the rest folded away."""
+def write_audit_report(path: Path, audit: AuditResult, shown: Illustrations | None = None) -> None:
+    """The answer in words and one figure, any factors of the inputs, and the rest folded away."""
     is_clear = all(finding.tested and not finding.detected for finding in audit.confounders.values())
-    answer: list[Block] = [Text(answer_sentence(audit), "verdict" if is_clear else "warning")]
+    answer: list[Block] = [Text(answer_sentence(audit), "verdict" if is_clear else "warning")] * bool(audit.confounders)
+    if search := audit.unrecorded:
+        is_clear = not any(factor.detected for factor in search.factors.values())
+        answer.append(Text(search_sentence(search, audit.label), "verdict" if is_clear else "warning"))
     answer += [Text(sentence) for sentence in [score_sentence(audit)] if sentence]
-    answer += [_answer_figure(audit), *([Text(audit.warnings, "warning")] if audit.warnings else [])]
+    answer += [_answer_figure(audit)] if audit.confounders else []
+    answer += [Text(audit.warnings, "warning")] if audit.warnings else []
     details = {"Verdicts and tests": verdict_blocks(audit), "Scores": score_blocks(audit) if audit.scores else []}
     for name in audit.confounders:
         details[f"Confounder: {name}"] = [*overlap_figures(audit, name), *confounder_blocks(audit, name)]
-    details["Data and method"] = [Text(audit.notes), method_text(audit)]
+    details["Data and method"] = [Text(audit.notes), *[method_text(audit)] * bool(audit.confounders)]
     folded = [Section(title, blocks, folded=True) for title, blocks in details.items() if blocks]
-    write_page(path, f"Audit of predictions of {audit.label}", [Section("The answer", answer), *folded])
+    found = factor_sections(search, audit.label, shown) if search and shown else []
+    write_page(path, f"Audit of predictions of {audit.label}", [Section("The answer", answer), *found, *folded])
 
 
 def verdict_blocks(audit: AuditResult) -> list[Block]:

@@ -6,6 +6,7 @@ from typing import Any
 
 from cibp_jax.evaluation.findings import AuditResult, Estimate
 from cibp_jax.evaluation.verdict import p_text as p_text
+from cibp_jax.reporting.factor_wording import search_lines
 
 SCORE_NAMES = {
     "accuracy": "Accuracy",
@@ -66,7 +67,8 @@ def _listed(names: list[str], word: str) -> str:
 
 def audit_lines(audit: AuditResult) -> list[str]:
     """The verdicts, and the headline score with and without the confounders' help."""
-    return [*audit.verdicts, *filter(None, [score_sentence(audit)])]
+    found = search_lines(audit.unrecorded, audit.label) if audit.unrecorded else []
+    return [*audit.verdicts, *found, *filter(None, [score_sentence(audit)])]
 
 
 def score_sentence(audit: AuditResult) -> str | None:

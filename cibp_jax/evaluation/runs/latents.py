@@ -38,7 +38,7 @@ def analyse(
     def examine(run: Run) -> tuple[Study, CodeFigures]:
         sample = samples[run.fold]
         rows = FLIPPED_ROWS if run is best or len(trained.chosen) <= _FEW_RUNS else FLIPPED_ROWS // 4
-        study = Study(_autoencoder(trained, run), sample, rows)
+        study = Study(autoencoder_of(trained, run), sample, rows)
         bounded = sample.test.head(BOUND_ROWS)
         return study, study.figures({**trained.diagnose(run, bounded.inputs, bounded.label)}, len(bounded.inputs))
 
@@ -66,7 +66,7 @@ def analyse(
     return Analysis(as_saved(metrics), arrays)
 
 
-def _autoencoder(trained: Trained, run: Run) -> Autoencoder:
+def autoencoder_of(trained: Trained, run: Run) -> Autoencoder:
     model = trained.model(run)
     stability = model["anchors"]["stability"].tolist() if "anchors" in model else []
     return Autoencoder(partial(trained.apply, run), partial(trained.decode, run), stability[:-AXES], stability[-AXES:])
