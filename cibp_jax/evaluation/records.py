@@ -16,8 +16,8 @@ from cibp_jax.data.atomic import replacing
 from cibp_jax.errors import UserError
 
 
-class Record(msgspec.Struct, frozen=True, omit_defaults=True):
-    """A frozen dataclass that is saved as a JSON object. A field that holds its default is left out."""
+class Record(msgspec.Struct, omit_defaults=True):
+    """A dataclass that is saved as a JSON object. A field that holds its default is left out."""
 
 
 def _from_numpy(value: Any) -> Any:

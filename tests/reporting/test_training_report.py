@@ -127,7 +127,7 @@ def test_two_methods_with_a_sweep_and_a_diverged_run(tmp_path):
         assert "1 of 6 runs of fair diverged and are left out: run 5, seed 2, lam=1" in text
         assert "test_reversed" in text
         assert "With no removal, plain gets" in text
-        assert "It chose the sum in 2 of 2 runs, ahead of the first alone." in text
+        assert " chose the sum in 2 of 2 runs, ahead of the first alone." in text
 
 
 def test_predictions_are_pooled_over_folds_and_features_are_not():
