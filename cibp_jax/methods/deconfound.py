@@ -14,7 +14,7 @@ from cibp_jax.training.defaults import require_confounders
 from cibp_jax.training.ridge_heads import CANCELLING, COVARIATE, DISCOUNTING, PLAIN
 from cibp_jax.training.robust import robust_network
 
-_NETWORK_ROWS = 10_000  # With fewer, or on a backbone's features, the heads do as well alone.
+_NETWORK_ROWS = 10_000  # With fewer rows of a table, signal or volume, the heads do as well alone.
 
 
 def build(settings: Settings, problem: Problem) -> Method:
@@ -22,7 +22,8 @@ def build(settings: Settings, problem: Problem) -> Method:
     stack = Stack(problem, [PLAIN, COVARIATE, CANCELLING, DISCOUNTING], erase_features=True)
     network = robust_network(settings, problem)
     asked = not network.reads.isdisjoint(given(settings))
-    pays = problem.train_rows >= _NETWORK_ROWS and not problem.spec.blocks
+    # In raw pictures a confounder such as colour multiplies the signal, and no linear head can undo that.
+    pays = not problem.spec.blocks and (len(problem.spec.shape) == 3 or problem.train_rows >= _NETWORK_ROWS)
     choice = settings.candidates or ("all" if asked or pays else "heads")
     method = (
         closed_form(stack) if choice == "heads" else network if choice == "network" else with_network(stack, network)

@@ -36,6 +36,7 @@ class Ridge:
 
     x: np.ndarray
     groups: np.ndarray
+    _hats: dict[float, list[np.ndarray | None]] = dataclasses.field(default_factory=dict, init=False)
 
     def fit(self, targets: np.ndarray, covariates: np.ndarray, penalty: float | None = None) -> Head:
         """Minimises |targets − x·kernel − covariates·β − bias|² + penalty·|kernel|².
@@ -81,10 +82,23 @@ class Ridge:
         coefficients = root @ (reach.T @ targets)
         residuals = targets - left @ (fitted[:, None] * on_targets) - free_left @ coefficients
         errors, moved = np.empty_like(residuals), np.empty_like(residuals)
-        for rows in self._equal_groups:
-            errors[rows] = _left_out(left[rows], fitted, reach[rows], residuals[rows])
+        for rows, hat in zip(self._equal_groups, self._hat_blocks(penalty), strict=True):
+            if hat is None:
+                roots = np.concatenate([left[rows] * np.sqrt(fitted), reach[rows]], axis=2)
+                errors[rows] = residuals[rows] + roots @ _undone(roots.mT @ roots, roots.mT @ residuals[rows])
+            else:
+                errors[rows] = _undone(hat + reach[rows] @ reach[rows].mT, residuals[rows])
             moved[rows] = free[rows] @ root @ (reach[rows].mT @ errors[rows])
         return float(np.mean(errors**2)), coefficients, targets - errors - free @ coefficients + moved
+
+    def _hat_blocks(self, penalty: float) -> list[np.ndarray | None]:
+        """Each group's own block of the features' hat matrix. None where Woodbury's identity needs a smaller one."""
+        left, variances = self._spectrum
+        if penalty not in self._hats:
+            root = np.sqrt(variances / (variances + penalty))
+            scaled = (left[rows] * root if rows.shape[1] <= len(root) else None for rows in self._equal_groups)
+            self._hats[penalty] = [None if each is None else each @ each.mT for each in scaled]
+        return self._hats[penalty]
 
     def _kernel(self, dual: np.ndarray) -> np.ndarray:
         kernel = sum(block.T @ dual[start : start + len(block)] for start, block in _blocks(self.x))
@@ -127,12 +141,7 @@ def _blocks(x: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
     return ((start, x[start : start + _BLOCK_ROWS].astype(np.float64)) for start in range(0, len(x), _BLOCK_ROWS))
 
 
-def _left_out(left: np.ndarray, fitted: np.ndarray, reach: np.ndarray, residuals: np.ndarray) -> np.ndarray:
-    """(I − H)⁻¹·residuals in each group's own block H of the hat matrix. All have a first axis of groups."""
-    if residuals.shape[1] == 1:
-        return residuals / np.maximum(1 - left**2 @ fitted - (reach**2).sum(2), 1e-12)[..., None]
-    roots = np.concatenate([left * np.sqrt(fitted), reach], axis=2)
-    rows, rank = roots.shape[1:]
-    if rows <= rank:
-        return np.linalg.solve((1 + 1e-12) * np.eye(rows) - roots @ roots.mT, residuals)
-    return residuals + roots @ np.linalg.solve((1 + 1e-12) * np.eye(rank) - roots.mT @ roots, roots.mT @ residuals)
+def _undone(hat: np.ndarray, residuals: np.ndarray) -> np.ndarray:
+    """(I − hat)⁻¹·residuals for each group: its errors under the fit that leaves it out."""
+    rest = (1 + 1e-12) * np.eye(hat.shape[1]) - hat
+    return residuals / rest if hat.shape[1] == 1 else np.linalg.solve(rest, residuals)
