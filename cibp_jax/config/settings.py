@@ -48,8 +48,8 @@ class CandidateSettings(Options):
 
     candidates: str | None = option(
         None,
-        "What deconfound fits: closed-form heads, a trained network, or all. Default: all for pictures with no backbone, "
-        "for 10,000 training rows of other raw inputs, or if a setting of the network is given; else heads.",
+        "What deconfound fits: closed-form heads, a trained network, or all. Default: all for pictures with no "
+        "backbone, for 10,000 training rows of other raw inputs, or if a setting of the network is given; else heads.",
         choices=("heads", "network", "all"),
     )
 

@@ -9,11 +9,11 @@ from cibp_jax.config.options import refuse_unknown
 from cibp_jax.config.reproduce import PrepareOptions
 from cibp_jax.errors import UserError, unknown_name
 
-_NAMES = ("ixi", "ptbxl")
+_NAMES = ("ixi", "nih_cxr", "ptbxl")
 
 
 def prepare(name: str, **keywords: Any) -> Path:
-    """Prepares `ptbxl` or `ixi` from `download_dir`, says what it left out, and returns `output_dir`."""
+    """Prepares `ptbxl`, `ixi` or `nih_cxr` from `download_dir`, says what it left out, and returns `output_dir`."""
     if name not in _NAMES:
         raise unknown_name("dataset to prepare", name, _NAMES)
     refuse_unknown(keywords, PrepareOptions)

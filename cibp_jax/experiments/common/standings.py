@@ -4,15 +4,16 @@ import dataclasses
 from collections.abc import Mapping
 
 import numpy as np
+import pandas as pd
 from msgspec.structs import asdict
 
-from cibp_jax.data.dataset import Variable
+from cibp_jax.data.dataset import Dataset, Fold, Variable
+from cibp_jax.engine.trained import Trained
 from cibp_jax.evaluation.dependence import dcor2_within
 from cibp_jax.evaluation.findings import Estimate
 from cibp_jax.evaluation.records import Record
 from cibp_jax.evaluation.scores import Predictions, paired_difference, scores_with_intervals
 from cibp_jax.evaluation.strata import sample_rows, stratify
-from cibp_jax.experiments.common.job import Arm
 
 _DEPENDENCE_ROWS = 4000
 _FEWEST_IN_CELL = 10
@@ -60,20 +61,22 @@ class Entry:
     figures: RunFigures
 
     @classmethod
-    def of(cls, arm: Arm) -> Entry:
-        dataset, folds, runs = arm.job.dataset, arm.job.folds, arm.trained.chosen
-        by_test: dict[str, dict[int, list[np.ndarray]]] = {}
+    def of(cls, trained: Trained, dataset: Dataset, folds: list[Fold], per_draw: int | None = None) -> Entry:
+        """With `per_draw`, each so many folds test all the rows again, and count as one more seed."""
+        runs, per_draw = trained.chosen, per_draw or len(folds)
+        by_test: dict[str, dict[tuple[int, int], list[pd.Series]]] = {}
         dependence = []
         for run in runs:
             for name, rows in folds[run.fold].tests.items():
                 label, confounders = dataset.label.take(rows), [each.take(rows) for each in dataset.confounders]
-                outputs = arm.trained.apply(run, dataset.inputs[rows], confounders)
-                by_test.setdefault(name, {}).setdefault(run.seed, []).append(outputs["prediction"] == label.values)
+                outputs = trained.apply(run, dataset.inputs[rows], confounders)
+                right = pd.Series(outputs["prediction"] == label.values, rows)
+                by_test.setdefault(name, {}).setdefault((run.seed, run.fold // per_draw), []).append(right)
                 if name == "test":
                     dependence.append([_dcor2(outputs[key], confounders, label) for key in ("features", "scores")])
         # A seed that diverged in some fold has no prediction for that fold's rows.
         correct = {
-            name: np.array([np.concatenate(parts) for parts in seeds.values() if len(parts) == len(folds)])
+            name: np.array([pd.concat(parts).sort_index() for parts in seeds.values() if len(parts) == per_draw])
             for name, seeds in by_test.items()
         }
         reversal = None
@@ -85,10 +88,10 @@ class Entry:
             dcor2_scores=np.mean(dependence, 0)[1],
             dcor2_features_worst=np.max(dependence, 0)[0],
             settings=[run.setting for run in runs],
-            steps=max(run.steps for run in arm.trained.runs),
+            steps=max(run.steps for run in trained.runs),
             reversed=reversal,
         )
-        rows = np.concatenate([fold.tests["test"] for fold in folds])
+        rows = np.unique(np.concatenate([fold.tests["test"] for fold in folds]))
         classes, strata = dataset.label.values[rows], stratify(dataset.confounders[0].take(rows), 3)
         cells = classes * len(strata.levels or ()) + strata.values
         return cls(correct["test"], classes, cells, dataset.groups[rows], figures)
