@@ -1,18 +1,9 @@
 """Finds, measures and removes confounders in deep models."""
 
 import importlib
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from cibp_jax.errors import Interrupted, UserError
-
-if TYPE_CHECKING:
-    from cibp_jax.api.audit import Audit, audit
-    from cibp_jax.api.eraser import ConfounderEraser
-    from cibp_jax.api.model import Model, load
-    from cibp_jax.api.results import report
-    from cibp_jax.api.train import train
-    from cibp_jax.experiments.catalog import reproduce
-    from cibp_jax.experiments.prepare import prepare
 
 __version__ = "0.2.0"
 __all__ = [
@@ -29,7 +20,7 @@ __all__ = [
     "train",
 ]
 
-# Imported on first use, because JAX takes seconds and `cibp --help` does not need it.
+# Imported on first use, because JAX takes seconds and `cibp --help` does not need it. Editors read __init__.pyi.
 _HOMES = {
     "Audit": "api.audit",
     "ConfounderEraser": "api.eraser",

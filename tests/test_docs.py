@@ -1,5 +1,7 @@
 """The manual's examples run, its commands parse, and its links lead somewhere."""
 
+import inspect
+import pydoc
 import re
 import shlex
 import sys
@@ -11,7 +13,7 @@ import pytest
 import cibp_jax
 from cibp_jax import methods
 from cibp_jax.cli import flags
-from cibp_jax.cli.reference import reference
+from cibp_jax.cli.reference import reference, stub
 from cibp_jax.cli.verbs import VERBS
 
 ROOT = Path(__file__).parent.parent
@@ -55,3 +57,11 @@ def test_commands_parse_and_links_resolve(page):
 
 def test_the_flag_reference_is_current():
     assert (ROOT / "docs" / "flags.md").read_text(encoding="utf-8") == reference() + "\n"
+    assert (ROOT / "cibp_jax" / "__init__.pyi").read_text(encoding="utf-8") == stub()
+
+
+def test_help_shows_the_real_parameters():
+    parameters = inspect.signature(cibp_jax.train).parameters
+    assert parameters["seeds"].default == 1 and "keywords" not in parameters
+    assert "seeds: How many seeds to train." in pydoc.render_doc(cibp_jax.train)
+    assert list(inspect.signature(cibp_jax.audit).parameters)[:2] == ["table", "label"]

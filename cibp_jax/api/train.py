@@ -10,8 +10,9 @@ from typing import Any
 from cibp_jax.api import record
 from cibp_jax.api.backbone import plan_backbone
 from cibp_jax.api.model import Model
-from cibp_jax.api.request import Request
+from cibp_jax.api.request import TRAIN_OPTIONS, Request
 from cibp_jax.api.study import read_study, save_tested
+from cibp_jax.config.signature import takes
 from cibp_jax.data.dataset import Dataset, Fold
 from cibp_jax.data.scaling import describe_problem
 from cibp_jax.data.splits import split_notes
@@ -26,11 +27,19 @@ from cibp_jax.errors import Caution
 from cibp_jax.methods import build_method
 
 
+@takes(*TRAIN_OPTIONS)
 def train(**keywords: Any) -> Model:
     """Trains every seed, fold and setting of each method, and writes the report.
 
     The keywords are the flags of `cibp train`, with a DataFrame or an array wherever a flag takes a file. The same
     call again resumes `workdir`. With no `workdir`, the files go when the model does.
+
+    >>> import numpy as np, pandas as pd
+    >>> table = pd.DataFrame({"ill": np.arange(60) % 2})
+    >>> table["marker"] = 10 * table["ill"] + np.random.default_rng(0).normal(size=60)
+    >>> model = train(table=table, inputs="marker", label="ill", method="linear", report=False, quiet=True)
+    >>> model.predict(pd.DataFrame({"marker": [0.5, 9.5]}))["prediction"].tolist()
+    [0, 1]
     """
     request = Request.of(keywords)
     runtime.start(request.job)

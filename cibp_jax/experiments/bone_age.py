@@ -57,6 +57,7 @@ def run(options: ReproduceOptions) -> Reproduction:
         "steps": options.steps or (20 if options.quick else 1500),
         # Choosing the step with the least validation error would undo the removal, which costs some error.
         "keep": "last",
+        "backbone": "none",  # The paper trains on the pixels.
         **({"network": "mlp", "widths": (8,)} if options.quick else {}),
     }
     methods = {"ConvNet": "plain", "Xie": "xie", _CFNET: "cfnet"}

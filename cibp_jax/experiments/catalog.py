@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from cibp_jax import experiments
 from cibp_jax.config.options import given, refuse_unknown
 from cibp_jax.config.reproduce import ReproduceOptions
+from cibp_jax.config.signature import takes
 from cibp_jax.errors import UserError, unknown_name
 
 _OWN_BEATS = ("label", "table", "inputs", "group", "split", "leads", "sampling_rate")
@@ -28,6 +29,7 @@ def experiment_names() -> list[str]:
     return sorted(modules - {"catalog", "prepare"})
 
 
+@takes(ReproduceOptions)
 def reproduce(name: str, **keywords: Any) -> Reproduction:
     """Runs one experiment and writes report.html and results.json in `workdir`. The same call again resumes it."""
     if name not in experiment_names():

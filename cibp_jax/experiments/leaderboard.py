@@ -9,13 +9,13 @@ from cibp_jax.config.reproduce import ReproduceOptions
 from cibp_jax.data.builtin import nih_cxr
 from cibp_jax.data.builtin.artefacts import KINDS
 from cibp_jax.errors import UserError, unknown_name
-from cibp_jax.experiments import real_attributes
 from cibp_jax.experiments.catalog import Reproduction
+from cibp_jax.experiments.common import real_attributes
 from cibp_jax.experiments.common.figures import dots
 from cibp_jax.experiments.common.job import Job
 from cibp_jax.experiments.common.publish import publish
+from cibp_jax.experiments.common.real_attributes import REAL_BENCHMARKS, RealBenchmark
 from cibp_jax.experiments.common.standings import Entry, Standing, standings
-from cibp_jax.experiments.real_attributes import REAL_BENCHMARKS, RealBenchmark
 from cibp_jax.reporting.page import Figure, Section, Table, new_figure
 from cibp_jax.reporting.plots import draw_estimates, name_ticks
 from cibp_jax.reporting.wording import number, setting_text, with_interval
@@ -98,8 +98,8 @@ def run(options: ReproduceOptions) -> Reproduction:
             "steps. Closed-form methods take their penalty from cross-fitting.",
             "The oracle is trained where the confounder is unrelated to the label: plain for a planted confounder, and "
             "linear for a real one, whose training rows are drawn to agree with the label in 90% of cases.",
-            "Figures are means over seeds or draws, on test rows. Intervals are 95% bootstraps over test patients or rows, "
-            "so they leave out the variation between training sets.",
+            "Figures are means over seeds or draws, on test rows. Intervals are 95% bootstraps over test patients or "
+            "rows, so they leave out the variation between training sets.",
             "A cell is a class with a level, or a third, of the first confounder. dcor² is unbiased, within classes, "
             "and that of the confounder for which it is largest.",
             *credits,

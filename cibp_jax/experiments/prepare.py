@@ -7,11 +7,13 @@ from typing import Any
 
 from cibp_jax.config.options import refuse_unknown
 from cibp_jax.config.reproduce import PrepareOptions
+from cibp_jax.config.signature import takes
 from cibp_jax.errors import UserError, unknown_name
 
 _NAMES = ("ixi", "nih_cxr", "ptbxl")
 
 
+@takes(PrepareOptions)
 def prepare(name: str, **keywords: Any) -> Path:
     """Prepares `ptbxl`, `ixi` or `nih_cxr` from `download_dir`, says what it left out, and returns `output_dir`."""
     if name not in _NAMES:
