@@ -161,7 +161,7 @@ def open_volume(path: Path) -> StoredVolume:
 
 
 def _read_series(found: list[Path], order: np.ndarray) -> np.ndarray:
-    frames = []
+    frames: list[np.ndarray] = []
     for file in found:
         with _naming(file, found):
             frames.extend(read_frames(file))
