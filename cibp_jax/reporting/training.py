@@ -40,7 +40,7 @@ def write_training_report(path: str | Path, results: Results) -> None:
     metrics, arrays = results
     data, lead = metrics.data, metrics.performances[metrics.lead]
     discovered: list[Section] = []
-    details = {
+    details: dict[str, list[Block]] = {
         "Which features matter": study.importance_blocks(metrics, metrics.lead),
         f"Each held-out {data.partition}": [study.partition_table(metrics)] if lead.by_partition else [],
         "ROC and calibration" if data.classes else "Calibration": study.curve_blocks(metrics, metrics.lead),
@@ -275,8 +275,8 @@ def _data_blocks(metrics: Metrics) -> list[Block]:
     rows = [[index, *(fold.get(part) for part in parts)] for index, fold in enumerate(data.folds)]
     blocks.append(Table("Rows in each part of the split.", ["Fold", *parts], rows))
     keys = dict.fromkeys(key for m in methods.values() for key, value in m.settings.items() if value is not None)
-    rows = [[key, *(_setting_cell(method, key) for method in methods.values())] for key in keys]
-    blocks.append(Table("Settings.", ["Setting", *methods], rows, folded=True))
+    settings = [[key, *(_setting_cell(method, key) for method in methods.values())] for key in keys]
+    blocks.append(Table("Settings.", ["Setting", *methods], settings, folded=True))
     audits = [performance.first_test.audit for performance in metrics.performances.values()]
     return [*blocks, *(audit_report.method_text(audit) for audit in audits[:1] if audit.confounders)]
 
