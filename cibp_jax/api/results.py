@@ -64,10 +64,9 @@ def write_results(model: Model, dataset: Dataset, folds: list[Fold], monitor: Mo
     if analyse:
         monitor.say(" ".join(filter(None, [damage, "Evaluating on held-out rows."])))
         results = evaluate(results.metrics, model.trained, dataset, folds)
-        for name, trained in model.trained.items():
-            results.arrays[name, "performance"] |= (
-                model.backbone.evidence(trained, dataset, folds) if model.backbone else {}
-            )
+        if model.backbone:
+            for name, trained in model.trained.items():
+                results.arrays[name, "performance"] |= model.backbone.evidence(trained, dataset, folds)
     _write_predictions(model, results, dataset, folds)
     save_results(model.files, results)
     if analyse:
