@@ -41,7 +41,8 @@ def representations(problem: Problem, curved: bool) -> dict[str, Representation]
         }
     found = {"inputs": Representation("the inputs", lambda _, x: x.reshape(len(x), -1), by_column=len(shape) == 1)}
     if curved and len(shape) == 1 and shape[0] <= _WIDEST_CURVED_TABLE:
-        found["fourier"] = Representation("a Gaussian kernel", _fourier, lambda _: _frequencies(shape[0]), False)
+        names = problem.spec.channels or tuple(map(str, range(shape[0])))
+        found["fourier"] = Representation("a Gaussian kernel", _fourier, lambda _: _frequencies(names), False)
     if random_features.supports(shape):
         found["convolutions"] = Representation(
             "random convolutions", random_features.apply, _filters, compiled=_convolutions
@@ -51,14 +52,14 @@ def representations(problem: Problem, curved: bool) -> dict[str, Representation]
     return found
 
 
-def _frequencies(columns: int) -> Tree:
-    """Random Fourier features (Rahimi and Recht, 2007), at length scales around the distance between two rows."""
-    scales = np.geomspace(0.4, 2, _FOURIER_FEATURES // 2) / math.sqrt(columns)
-    return {
-        "frequencies": (np.random.default_rng(0).normal(size=(columns, _FOURIER_FEATURES // 2)) * scales).astype(
-            np.float32
-        )
-    }
+def _frequencies(names: tuple[str, ...]) -> Tree:
+    """Random Fourier features (Rahimi and Recht, 2007), at length scales around the distance between two rows.
+
+    Each column's are drawn from its name, so that the order of the columns changes nothing.
+    """
+    scales = np.geomspace(0.4, 2, _FOURIER_FEATURES // 2) / math.sqrt(len(names))
+    drawn = [np.random.default_rng(list(name.encode())).normal(size=len(scales)) for name in names]
+    return {"frequencies": (drawn * scales).astype(np.float32)}
 
 
 def _fourier(arrays: Tree, x: Tree) -> Tree:

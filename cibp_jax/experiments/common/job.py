@@ -47,7 +47,8 @@ class Job:
 
     @functools.cached_property
     def dataset(self) -> Dataset:
-        return load_dataset(self._data)
+        dataset = load_dataset(self._data)
+        return self.model.backbone.dataset(dataset, quiet=True) if self.model.backbone else dataset
 
     @functools.cached_property
     def folds(self) -> list[Fold]:
