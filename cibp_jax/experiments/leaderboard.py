@@ -11,7 +11,7 @@ from cibp_jax.data.builtin.artefacts import KINDS
 from cibp_jax.errors import UserError, unknown_name
 from cibp_jax.experiments.catalog import Reproduction
 from cibp_jax.experiments.common import real_attributes
-from cibp_jax.experiments.common.figures import dots
+from cibp_jax.experiments.common.figures import cap_accuracy, dots
 from cibp_jax.experiments.common.job import Job
 from cibp_jax.experiments.common.publish import publish
 from cibp_jax.experiments.common.real_attributes import REAL_BENCHMARKS, RealBenchmark
@@ -206,6 +206,7 @@ def _figures(found: Mapping[str, Standing]) -> list[Figure]:
     draw_estimates(axes, np.arange(len(found)), [row.mean_cell for row in found.values()])
     name_ticks(axes, list(found))
     axes.set(xlabel="Method", ylabel="Mean cell accuracy")
+    cap_accuracy(axes)
     worst = {method: row.worst_cell_by_seed for method, row in found.items()}
     return [
         Figure("The mean cell, with 95% intervals.", figure),

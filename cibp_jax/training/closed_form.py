@@ -40,6 +40,7 @@ def closed_form(stack: Stack) -> Method:
         prepare=lambda held: Prepared(context=stack.fitted(held).model),
         needs_confounders=stack.adjuster is not None,
         candidates=stack.candidates,
+        without_validation=lambda model, held: stack.of_training_rows(held),
     )
 
 
@@ -91,6 +92,9 @@ class Stack:
     def fitted(self, held: Held) -> Fitted:
         """It draws nothing from the seed, so the runs of a fold share it."""
         return held.once("stack", lambda: self._fit(held.train.joined(held.val)))
+
+    def of_training_rows(self, held: Held) -> Tree:
+        return held.once("stack of the training rows", lambda: self._fit(held.train).model)
 
     def _fit(self, rows: Rows) -> Fitted:
         parts, features, candidates = {}, {}, []
@@ -173,7 +177,12 @@ def with_network(stack: Stack, network: Method) -> Method:
         heads = f"closed-form heads, led by {stack.candidates(model['stack'])[0].name}"
         return Standing(**model["standing"]).ranked(["the trained network", heads])
 
-    return dataclasses.replace(network, finalize=finalize, apply=apply, candidates=candidates)
+    def without_validation(model: Tree, held: Held) -> Tree:
+        return {**model, "stack": stack.of_training_rows(held)} if "stack" in model else model
+
+    return dataclasses.replace(
+        network, finalize=finalize, apply=apply, candidates=candidates, without_validation=without_validation
+    )
 
 
 def _standardise(x: np.ndarray, by_column: bool) -> dict[str, np.ndarray]:

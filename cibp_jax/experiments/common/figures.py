@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
 
 from cibp_jax.reporting.page import Figure, colour, marker, new_figure
 from cibp_jax.reporting.plots import floats, legend, name_ticks
@@ -26,6 +27,7 @@ def curves(
     for level in levels:
         axes.axhline(level, color="0.4", linestyle=":", linewidth=1)
     axes.set(**axes_options)
+    cap_accuracy(axes)
     if axes.get_xscale() == "log":  # Its own labels are mathtext, which the page shows as typed.
         axes.set_xticks(x, [f"{value:,.0f}" for value in x])
         axes.minorticks_off()
@@ -47,4 +49,13 @@ def dots(
         axes.axhline(level, color="0.4", linestyle=":", linewidth=1)
     name_ticks(axes, list(samples))
     axes.set(xlabel="Method", ylabel=ylabel)
+    cap_accuracy(axes)
     return Figure(caption, figure)
+
+
+def cap_accuracy(axes: Axes) -> None:
+    """Stops the vertical axis at 1, if its label says that it is an accuracy."""
+    if "accuracy" in axes.get_ylabel().lower():
+        axes.set_ylim(top=min(axes.get_ylim()[1], 1))
+        for line in axes.lines:
+            line.set_clip_on(False)
