@@ -13,7 +13,7 @@ def evidence_figure(arrays: Mapping[str, np.ndarray], classes: Sequence[str] | N
     maps, pictures = arrays["evidence"], arrays["evidence/pictures"].clip(0, 1)
     reach = float(np.quantile(np.abs(maps), 0.995)) or 1.0
     figure, panels = new_figure(2, len(maps), size=(1.2 * len(maps), 2.9))
-    for index, (above, below) in enumerate(np.reshape(panels, (2, -1)).T):
+    for index, (above, below) in enumerate(zip(panels[: len(maps)], panels[len(maps) :], strict=True)):
         values = arrays["evidence/label"][index], arrays["evidence/prediction"][index]
         label, predicted = (short(classes[int(value)], 10) if classes else f"{value:.3g}" for value in values)
         above.imshow(np.repeat(pictures[index], 3 // pictures.shape[-1], axis=-1))

@@ -61,7 +61,7 @@ class ResNet:
         layers: dict[str, Layer] = {"stem": folded("conv", "conv1", "bn1"), "read_out": {}}
         blocks = [f"layer{stage}.{block}" for stage, count in enumerate(self.stages, 1) for block in range(count)]
         for index, at in enumerate(blocks):
-            layer = {}
+            layer: dict[str, np.ndarray] = {}
             for number in range(1, 4 if f"{at}.conv3.weight" in tensors else 3):
                 layer |= folded(f"conv{number}", f"{at}.conv{number}", f"{at}.bn{number}")
             if f"{at}.downsample.0.weight" in tensors:
@@ -105,5 +105,5 @@ def _convolve(layer: Layer, name: str, x: Array, stride: int, dtype: DTypeLike) 
 
 def _timm_name(name: str) -> str:
     for pattern, replacement in _RENAMES:
-        name = re.sub(pattern, replacement, name)  # type: ignore[call-overload]
+        name = re.sub(pattern, replacement, name)
     return name
