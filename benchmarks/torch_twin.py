@@ -21,7 +21,7 @@ GPU = torch.cuda.is_available()
 DEVICE = torch.device("cuda" if GPU else "cpu")
 
 
-class Bench:
+class Harness:
     """Makes parameters, batches and updates for a stack of runs, and counts the bytes that a step cannot avoid."""
 
     def __init__(self, runs, tuned, precision):
@@ -73,16 +73,16 @@ def dense(layers, x, activation):
     return F.linear(x, *layers[-1]).float()
 
 
-def cibp_vae(bench, units=100, alpha=30.0, rows=20_000, pixels=28 * 28 * 3):
+def cibp_vae(harness, units=100, alpha=30.0, rows=20_000, pixels=28 * 28 * 3):
     images = torch.randint(256, (rows, pixels), dtype=torch.uint8, device=DEVICE)
     labels = torch.randint(10, (rows,), device=DEVICE)
-    encoder, decoder = bench.layers(pixels, 500, 500, 3 * units + 10), bench.layers(units + 10, 500, 500, pixels)
-    sticks = [[bench.parameter(units, fill=alpha), bench.parameter(units, fill=0.54)]]
+    encoder, decoder = harness.layers(pixels, 500, 500, 3 * units + 10), harness.layers(units + 10, 500, 500, pixels)
+    sticks = [[harness.parameter(units, fill=alpha), harness.parameter(units, fill=0.54)]]
 
-    @bench.function
+    @harness.function
     def loss(encoder, decoder, sticks, image, label, stick_noise, gate_noise, slab_noise):
         x = image / 255
-        with bench.products():
+        with harness.products():
             evidence, mean, log_variance, scores = dense(encoder, x, F.relu).split([units, units, units, 10], -1)
         a, b = map(F.softplus, sticks[0])
         log_pi = ((-torch.expm1(stick_noise.log() / b)).log() / a).cumsum(0)
@@ -90,7 +90,7 @@ def cibp_vae(bench, units=100, alpha=30.0, rows=20_000, pixels=28 * 28 * 3):
         posterior = prior + evidence
         gates = torch.sigmoid(2 * (posterior + gate_noise.logit()))
         code = gates * (mean + torch.exp(log_variance / 2) * slab_noise)
-        with bench.products():
+        with harness.products():
             logits = dense(decoder, torch.cat([scores, code], -1), F.relu)
         gate_kl = posterior.sigmoid() * evidence + F.softplus(prior) - F.softplus(posterior)
         slab_kl = (mean.square() + log_variance.exp() - log_variance - 1) / 2
@@ -98,71 +98,71 @@ def cibp_vae(bench, units=100, alpha=30.0, rows=20_000, pixels=28 * 28 * 3):
         per_row = F.binary_cross_entropy_with_logits(logits, x, reduction="sum") + (gate_kl + slab_kl).sum()
         return per_row / len(x) + stick_kl.sum() / rows + F.cross_entropy(scores, label)
 
-    minimise = bench.minimiser(1e-4, encoder, decoder, sticks)
+    minimise = harness.minimiser(1e-4, encoder, decoder, sticks)
 
     def uniform(*shape):
-        return torch.empty(*bench.stack, *shape, device=DEVICE).uniform_(1e-4, 1 - 1e-4)
+        return torch.empty(*harness.stack, *shape, device=DEVICE).uniform_(1e-4, 1 - 1e-4)
 
     def step():
-        noise = uniform(units), uniform(128, units), torch.randn(*bench.stack, 128, units, device=DEVICE)
-        minimise(loss(encoder, decoder, sticks, *bench.batch(128, images, labels), *noise))
+        noise = uniform(units), uniform(128, units), torch.randn(*harness.stack, 128, units, device=DEVICE)
+        minimise(loss(encoder, decoder, sticks, *harness.batch(128, images, labels), *noise))
 
     return step
 
 
-def cfnet(bench, inputs, extractor, block, head, sizes, task_rate):
+def cfnet(harness, inputs, extractor, block, head, sizes, task_rate):
     """CF-Net's three updates. The cohort's features are computed once, for both updates that need them."""
     confounder, labels = torch.randn(len(inputs), device=DEVICE), torch.rand(len(inputs), device=DEVICE).round()
-    predictor, adversary = bench.layers(*head), bench.layers(*head)
+    predictor, adversary = harness.layers(*head), harness.layers(*head)
 
     def features(extractor, x):
-        with bench.products():
+        with harness.products():
             for layer in extractor:
                 x = block(x, *layer)
         return x.flatten(1).float()
 
-    @bench.function
+    @harness.function
     def squared_correlation(adversary, features, c):
         guess = dense(adversary, features, torch.tanh)[:, 0]
         guess, c = guess - guess.mean(), c - c.mean()
         return (guess * c).sum().square() / (guess.square().sum() * c.square().sum() + 1e-10)
 
-    @bench.function
+    @harness.function
     def task_loss(extractor, predictor, x, y):
         return F.binary_cross_entropy_with_logits(dense(predictor, features(extractor, x), torch.tanh)[:, 0], y)
 
-    cohort_features = bench.function(features)
-    attack, defend = bench.minimiser(2e-4, adversary), bench.minimiser(2e-4, extractor)
-    learn = bench.minimiser(task_rate, extractor, predictor)
+    cohort_features = harness.function(features)
+    attack, defend = harness.minimiser(2e-4, adversary), harness.minimiser(2e-4, extractor)
+    learn = harness.minimiser(task_rate, extractor, predictor)
 
     def step():
-        x, c = bench.batch(sizes[1], inputs, confounder)
+        x, c = harness.batch(sizes[1], inputs, confounder)
         seen = cohort_features(extractor, x)
         attack(-squared_correlation(adversary, seen.detach(), c))
         defend(squared_correlation(adversary, seen, c))
-        learn(task_loss(extractor, predictor, *bench.batch(sizes[0], inputs, labels)))
+        learn(task_loss(extractor, predictor, *harness.batch(sizes[0], inputs, labels)))
 
     return step
 
 
-def blobs(bench):
+def blobs(harness):
     def block(x, weight, bias):
         return F.max_pool2d(F.conv2d(x, weight, bias), 2).tanh()
 
-    inputs, extractor = torch.randn(1024, 1, 32, 32, device=DEVICE), bench.layers(1, 2, 4, 8, kernel=(3, 3))
-    return cfnet(bench, inputs, extractor, block, (32, 16, 1), (96, 192), 1e-4)
+    inputs, extractor = torch.randn(1024, 1, 32, 32, device=DEVICE), harness.layers(1, 2, 4, 8, kernel=(3, 3))
+    return cfnet(harness, inputs, extractor, block, (32, 16, 1), (96, 192), 1e-4)
 
 
-def mri(bench):
+def mri(harness):
     def block(x, weight, bias, scale, offset):
         x = F.conv3d(x, weight, bias, padding=1).relu()
         return F.max_pool3d(F.batch_norm(x, None, None, scale, offset, training=True), 2)
 
-    extractor = bench.layers(1, 16, 32, 64, 32, kernel=(3, 3, 3))
+    extractor = harness.layers(1, 16, 32, 64, 32, kernel=(3, 3, 3))
     for layer in extractor:
-        layer += [bench.parameter(layer[1].shape[-1], fill=fill) for fill in (1.0, 0.0)]
+        layer += [harness.parameter(layer[1].shape[-1], fill=fill) for fill in (1.0, 0.0)]
     inputs = torch.randn(256, 1, 32, 64, 64, device=DEVICE)
-    return cfnet(bench, inputs, extractor, block, (1024, 64, 32, 1), (64, 64), 2e-4)
+    return cfnet(harness, inputs, extractor, block, (1024, 64, 32, 1), (64, 64), 2e-4)
 
 
 WORKLOADS = {"cibp_vae": cibp_vae, "blobs": blobs, "mri": mri}
@@ -194,7 +194,7 @@ def measure(workload, runs=1, tuned=False, precision="float32", steps=100):
     """The median of three timings, after one that warms up."""
     torch.set_float32_matmul_precision("high")
     torch.backends.cudnn.benchmark = True
-    step = WORKLOADS[workload](Bench(runs, tuned, precision))
+    step = WORKLOADS[workload](Harness(runs, tuned, precision))
     if tuned and GPU:
         step = as_cuda_graph(step)
     timings = [seconds_per_step(step, steps) for _ in range(4)]
@@ -204,11 +204,11 @@ def measure(workload, runs=1, tuned=False, precision="float32", steps=100):
 
 def floor(workload):
     """One run-step's operations in products, and the bytes of its batches, parameters and moments."""
-    bench = Bench(1, False, "float32")
-    step = WORKLOADS[workload](bench)
+    harness = Harness(1, False, "float32")
+    step = WORKLOADS[workload](harness)
     with FlopCounterMode(display=False) as counter:
         step()
-    return {"operations": counter.get_total_flops(), "bytes": bench.update_bytes + bench.batch_bytes}
+    return {"operations": counter.get_total_flops(), "bytes": harness.update_bytes + harness.batch_bytes}
 
 
 if __name__ == "__main__":

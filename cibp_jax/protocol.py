@@ -162,6 +162,7 @@ class Method:
     candidates: Callable[[Tree], list[Candidate]] = lambda model: []  # What a finished model chose among, best first.
     # model, held -> the model with no part fitted to the validation rows, to be scored on them if there are no others.
     without_validation: Callable[[Tree, Held], Tree] = lambda model, held: model
+    fits_on_validation: bool = False  # `finalize` needs rows that the network has not seen, even in a refit.
     since_format: int = 1  # It trained differently in workdirs of earlier formats, so it cannot finish their runs.
     decode: Callable[[Tree, Array, Array], Array] | None = None  # model, task code, confounder code -> scaled inputs
     # model, batch -> per-row figures, such as ELBO terms, that the report averages over test rows.

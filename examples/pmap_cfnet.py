@@ -18,7 +18,7 @@ DEVICES = jax.local_device_count()
 
 
 def draw(rng, rows, reverse=False):
-    """Two inputs that both follow the class. The second shows a confounder, whose tie to the class can be reversed."""
+    """Two inputs that both follow the class. The second shows a confounder, whose link to the class can be reversed."""
     y = rng.integers(2, size=rows, dtype=np.int32)
     causes = rng.normal(size=(rows, 2)) + np.outer(2 * y - 1, [1, -1 if reverse else 1])
     x = causes + rng.normal(size=(rows, 2)) * [0, 1]

@@ -11,7 +11,11 @@ _TINY_VARIANCE = 1e-10
 
 
 def centre(values: Array, weights: Array, strata: Array | None = None, axis_name: str | None = None) -> Array:
-    """(rows, k) `values` less their weighted mean in each row's stratum. `strata` is one-hot, (rows, strata)."""
+    """(rows, k) `values` less their weighted mean in each row's stratum. `strata` is one-hot, (rows, strata).
+
+    >>> centre(jnp.array([[1.0], [3], [8]]), jnp.ones((3, 1)), jnp.eye(2)[jnp.array([0, 0, 1])]).ravel().tolist()
+    [-1.0, 1.0, 0.0]
+    """
     if strata is None:
         total, mass = across_devices(((weights * values).mean(0), weights.mean(0)), axis_name)
         return values - total / jnp.where(mass > 0, mass, 1)

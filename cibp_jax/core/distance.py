@@ -8,7 +8,13 @@ _TINY = 1e-8
 
 
 def distances(points: Array) -> Array:
-    """Euclidean distances between the rows, with a finite gradient where two rows coincide."""
+    """Euclidean distances between the rows, with a finite gradient where two rows coincide.
+
+    `points` is (rows, width), and the result (rows, rows).
+
+    >>> round(float(distances(jnp.array([[0.0, 0], [3, 4]]))[0, 1]), 4)
+    5.0
+    """
     points = points - points.mean(0)
     products = jnp.matmul(points, points.T, precision=jax.lax.Precision.HIGHEST)
     squares = jnp.diag(products)
@@ -26,6 +32,10 @@ def distance_correlation(a: Array, b: Array, strata: Array, known: Array) -> Arr
         a, b: (rows, rows).
         strata: (rows,) integers.
         known: (rows,), 0 for a row to leave out.
+
+    >>> line = jnp.arange(8.0)[:, None]
+    >>> round(float(distance_correlation(distances(line), distances(1 - 2 * line), jnp.zeros(8), jnp.ones(8))), 3)
+    1.0
     """
     pairs = (strata[:, None] == strata) * known[:, None] * known
     size = pairs.sum(1, keepdims=True)

@@ -38,6 +38,9 @@ def kumaraswamy_beta_kl(a: ArrayLike, b: ArrayLike, alpha: ArrayLike, beta: Arra
 
     The terms of that equation's series fall only as m^−(1+b), so it is summed as the integral that it expands. In
     float32 the error is under 1e-3 (relative, above 1) for a and α in [0.5, 50] and b and β in [0.5, 10].
+
+    >>> round(float(kumaraswamy_beta_kl(2, 3, 2, 3)), 3)
+    0.04
     """
     a, b = jnp.multiply(a, 1.0), jnp.multiply(b, 1.0)
     mean_log = -(np.euler_gamma + digamma(b) + 1 / b) / a
@@ -51,7 +54,11 @@ def kumaraswamy_beta_kl(a: ArrayLike, b: ArrayLike, alpha: ArrayLike, beta: Arra
 
 
 def bernoulli_kl(q_logits: ArrayLike, p_logits: ArrayLike) -> Array:
-    """KL between two Bernoulli distributions, given as logits. Exact when either is saturated."""
+    """KL between two Bernoulli distributions, given as logits. Exact when either is saturated.
+
+    >>> round(float(bernoulli_kl(30.0, 0.0)), 4)  # Certainty against a coin: log 2.
+    0.6931
+    """
     # Written in terms of q's rarer outcome, so that no two large numbers cancel.
     mostly_on = jnp.greater(q_logits, 0)
     sign = jnp.where(mostly_on, -1.0, 1.0)
@@ -66,6 +73,9 @@ def concrete_kl(q_logits: ArrayLike, p_logits: ArrayLike) -> Array:
     Both are the same monotone map of a logistic variable, so this is the KL between two logistics whose centres are
     d apart: d·coth(d/2) − 2. It is never less than `bernoulli_kl`. For two temperatures, average the difference of
     `RelaxedBernoulli.log_prob_of_logit` over draws.
+
+    >>> round(float(concrete_kl(2.0, 0.0)), 3)
+    0.626
     """
     gap = jnp.subtract(q_logits, p_logits)
     close = jnp.abs(gap) < 0.3  # The closed form is 0/0 at no gap, and its Taylor series is exact enough nearby.
@@ -74,5 +84,9 @@ def concrete_kl(q_logits: ArrayLike, p_logits: ArrayLike) -> Array:
 
 
 def gaussian_kl(mean: ArrayLike, log_variance: ArrayLike) -> Array:
-    """KL(N(mean, exp(log_variance)) ‖ N(0, 1))."""
+    """KL(N(mean, exp(log_variance)) ‖ N(0, 1)).
+
+    >>> float(gaussian_kl(2.0, 0.0))
+    2.0
+    """
     return 0.5 * (jnp.square(mean) + jnp.expm1(log_variance) - log_variance)

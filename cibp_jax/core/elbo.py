@@ -57,7 +57,13 @@ class ElboTerms(NamedTuple):
 
 
 def expected_prior_logits(a: Array, b: Array, switches: int = 0) -> Array:
-    """logit E[π_k] under q(ν): the chance that gate k is open for a row not yet seen."""
+    """logit E[π_k] under q(ν): the chance that gate k is open for a row not yet seen.
+
+    `a` and `b` are (K,), as is the result.
+
+    >>> jax.nn.sigmoid(expected_prior_logits(jnp.ones(2), jnp.ones(2))).round(3).tolist()
+    [0.5, 0.25]
+    """
     return _prior_logits(kumaraswamy_log_moment(1, a, b), switches)
 
 
@@ -73,6 +79,16 @@ def sample_code(
     """A differentiable draw from the posterior, with one ν for the whole batch (Algorithm 1).
 
     Give every device the same `key`: the draw then does not depend on how the batch is split.
+
+    Args:
+        temperature: τ of the relaxed gates.
+        hard: Whether gates are 0 or 1, with the relaxed gradient.
+        switches: How many of the first units have no slab.
+        axis_name: The batch axis, if the rows are split over devices.
+
+    >>> posterior = Posterior(jnp.full((1, 2), 3.0), jnp.zeros((1, 2)), jnp.array([[50.0, -50]]), *jnp.ones((2, 2)))
+    >>> sample_code(jax.random.key(0), posterior, temperature=0.5, hard=True, switches=0).gates.tolist()
+    [[1.0, 0.0]]
     """
     from cibp_jax.core.distributions import Kumaraswamy, RelaxedBernoulli
 
@@ -91,7 +107,12 @@ def sample_code(
 
 
 def mode_code(posterior: Posterior, switches: int) -> Sample:
-    """The code without noise: each gate at its likelier value under `expected_prior_logits`, the slab at its mean."""
+    """The code without noise: each gate at its likelier value under `expected_prior_logits`, the slab at its mean.
+
+    >>> posterior = Posterior(jnp.full((1, 2), 3.0), jnp.zeros((1, 2)), jnp.array([[50.0, -50]]), *jnp.ones((2, 2)))
+    >>> mode_code(posterior, switches=0).code.tolist()
+    [[3.0, 0.0]]
+    """
     if posterior.gate_offsets is None:
         return Sample(posterior.mean, None, posterior.mean, None, None)
     prior_logits = expected_prior_logits(*_sticks(posterior), switches)
@@ -114,6 +135,16 @@ def elbo_terms(
 
     `gated_slab` weights each unit's KL(A_k) by q(z_k = 1). That is the exact KL for a posterior whose slab is the
     prior wherever the gate is closed. The sum estimates a true bound if the gates were drawn `hard`.
+
+    Args:
+        alpha, beta: Of the sticks' Beta prior.
+        train_rows: N, among which the one global KL term is shared.
+        switches: As in `sample_code`.
+
+    >>> posterior = Posterior(jnp.full((1, 2), 3.0), jnp.zeros((1, 2)), jnp.array([[50.0, -50]]), *jnp.ones((2, 2)))
+    >>> prior = dict(alpha=1.0, beta=1.0, train_rows=100, switches=0, gated_slab=True)
+    >>> elbo_terms(jnp.zeros(1), posterior, mode_code(posterior, 0), **prior).kl_slab.tolist()  # Of the open gate.
+    [4.5]
     """
     slab_kl = gaussian_kl(posterior.mean, posterior.log_variance)
     zeros = jnp.zeros_like(log_likelihood)
@@ -130,7 +161,11 @@ def elbo_terms(
 
 
 def objective(terms: ElboTerms, task_loss: Array, *, zeta: ArrayLike, kl_weight: ArrayLike) -> Array:
-    """Each row's loss to minimise. At `kl_weight` 1 it is −ELBO + ζ·task_loss: Eq. 6, with its sign corrected."""
+    """Each row's loss to minimise. At `kl_weight` 1 it is −ELBO + ζ·task_loss: Eq. 6, with its sign corrected.
+
+    >>> objective(ElboTerms(*jnp.ones((4, 1))), task_loss=jnp.ones(1), zeta=10, kl_weight=2).tolist()
+    [17.0]
+    """
     return terms.reconstruction + kl_weight * (terms.kl_gates + terms.kl_slab + terms.kl_sticks) + zeta * task_loss
 
 
@@ -147,6 +182,12 @@ def importance_weighted_bound(
     `log_likelihood_of` maps codes (rows, K) to log p(x | code, y_t) of shape (rows,). Gates are drawn as true 0/1.
     The sticks are global, so for a new row q(ν) plays the part of their prior: each sample draws its own ν from it,
     and the target is the predictive ∫ q(ν) p(x | y_t, ν) dν. The samples are drawn in turn, in constant memory.
+
+    With the prior as its posterior, and a likelihood that ignores the code, it is exact:
+
+    >>> prior, flat = Posterior(*jnp.zeros((2, 1, 2))), lambda code: jnp.full(1, -3.0)
+    >>> importance_weighted_bound(jax.random.key(0), prior, flat, samples=4, switches=0).round(4).tolist()
+    [-3.0]
     """
 
     def log_weight(key: Array) -> Array:

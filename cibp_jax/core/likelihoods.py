@@ -28,12 +28,20 @@ _bernoulli.defjvps(
 
 
 def bernoulli_log_likelihood(x: ArrayLike, logits: ArrayLike) -> Array:
-    """x·log p + (1 − x)·log(1 − p), for p = sigmoid(logits). For grey values of x it is minus the cross-entropy."""
+    """x·log p + (1 − x)·log(1 − p), for p = sigmoid(logits). For grey values of x it is minus the cross-entropy.
+
+    >>> round(float(bernoulli_log_likelihood(1, 0.0)), 4)
+    -0.6931
+    """
     dtype = jnp.result_type(x, logits, float)
     return _bernoulli(jnp.asarray(x, dtype), jnp.asarray(logits, dtype))
 
 
 def gaussian_log_likelihood(x: ArrayLike, mean: ArrayLike, log_variance: ArrayLike) -> Array:
-    """log N(x | mean, exp(log_variance))."""
+    """log N(x | mean, exp(log_variance)).
+
+    >>> round(float(gaussian_log_likelihood(1.0, 1.0, 0.0)), 4)
+    -0.9189
+    """
     squared_error = jnp.square(jnp.subtract(x, mean))
     return -0.5 * (squared_error * jnp.exp(jnp.negative(log_variance)) + log_variance + math.log(2 * math.pi))

@@ -35,14 +35,23 @@ def correlation_payoff(
     axis_name: str | None = None,
     floor: float = 0.0,
 ) -> Array:
-    """CF-Net's: Σ_k corr²(c_k, ĉ_k), within the one-hot `strata` if there are any. It is 0 at independence."""
+    """CF-Net's: Σ_k corr²(c_k, ĉ_k), within the one-hot `strata` if there are any. It is 0 at independence.
+
+    >>> c = jnp.array([[1.0], [2], [4]])
+    >>> round(float(correlation_payoff(5 - 3 * c, c)), 4)
+    1.0
+    """
     return jnp.sum(shares * squared_correlation(guesses, c, weights, strata, axis_name, floor))
 
 
 def squared_error_payoff(
     guesses: Array, c: Array, weights: Array, shares: ArrayLike = 1.0, axis_name: str | None = None
 ) -> Array:
-    """Sadeghi et al.'s: minus the mean squared error."""
+    """Sadeghi et al.'s: minus the mean squared error.
+
+    >>> float(squared_error_payoff(jnp.zeros((2, 1)), jnp.array([[2.0], [9]]), weights=jnp.array([[1.0], [0]])))
+    -4.0
+    """
     return -jnp.sum(shares * _weighted_mean((guesses - c) ** 2, weights, axis_name))
 
 
@@ -52,6 +61,9 @@ def cross_entropy_payoff(
     """Xie et al.'s: minus the cross-entropy, summed over confounders.
 
     Each (start, stop) in `spans` is a one-hot confounder. A span of one column has two classes: above 0, or not.
+
+    >>> round(float(cross_entropy_payoff(jnp.zeros((2, 2)), jnp.eye(2), jnp.ones((2, 2)), [(0, 2)])), 4)
+    -0.6931
     """
     losses = [
         optax.softmax_cross_entropy(logits[:, start:stop], c[:, start:stop])
@@ -65,7 +77,11 @@ def cross_entropy_payoff(
 def descend(
     optimizer: optax.GradientTransformation, params: Any, grads: Any, state: Any, rate: Array, axis_name: str | None
 ) -> tuple[Any, Any]:
-    """One update from this device's gradients. `optimizer` gives a direction, and the traced `rate` its length."""
+    """One update from this device's gradients. `optimizer` gives a direction, and the traced `rate` its length.
+
+    >>> float(descend(optax.identity(), jnp.ones(()), 4.0, (), 0.5, None)[0])
+    -1.0
+    """
     directions, state = optimizer.update(across_devices(grads, axis_name), state, params)
     return jax.tree.map(lambda param, direction: param - rate * direction, params, directions), state
 
@@ -106,6 +122,12 @@ def play_round(
 
     Returns:
         Both players, and the payoff between the two updates.
+
+    >>> one = jnp.ones(())
+    >>> players = Player(one, ()), Player(2 * one, ())
+    >>> extractor, adversary, value = play_round(lambda w: 3 * w, jnp.multiply, *players, optax.identity(), one, 0.5)
+    >>> float(adversary.params), float(value), float(extractor.params)
+    (5.0, 15.0, -6.5)
     """
     features, pull_back = jax.vjp(extract, extractor.params)
     adversary = climb(payoff, adversary, features, optimizer, rate, axis_name)

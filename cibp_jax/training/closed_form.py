@@ -181,7 +181,12 @@ def with_network(stack: Stack, network: Method) -> Method:
         return {**model, "stack": stack.of_training_rows(held)} if "stack" in model else model
 
     return dataclasses.replace(
-        network, finalize=finalize, apply=apply, candidates=candidates, without_validation=without_validation
+        network,
+        finalize=finalize,
+        apply=apply,
+        candidates=candidates,
+        without_validation=without_validation,
+        fits_on_validation=True,
     )
 
 
