@@ -116,6 +116,7 @@ def ablation(name, options):
 def latent_runs(options, job, **data):
     data |= {"data_dir": options.data_dir, "data_seed": options.data_seed}
     model = cibp_jax.train(**data, method="cibp_vae", seeds=options.seeds, workdir=options.workdir / job)
+    print(*model.summary, sep="\n")
     return model.metrics["methods"]["cibp_vae"]["latents"]["runs"]
 
 
@@ -146,46 +147,9 @@ def factors(options):
         print(f"{count} factors: {distinct} or more distinct gates, worst {worst:.3f}; features in use {in_use}")
 
 
-def pacing_route(options):
-    """Discover, then remove. The true artefact column only scores the result."""
-
-    def beats(*data_option):
-        where = {"data_dir": options.data_dir, "data_seed": options.data_seed}
-        data = DataOptions(dataset="ptbxl", data_option=("artefact=pacing", *data_option), **where)
-        dataset = load_dataset(data)
-        return dataset, dataset.table[["abnormal", "patient_id"]].assign(split=dataset.split)
-
-    def train(job, dataset, table, seeds=options.seeds, **more):
-        roles = {"label": "abnormal", "group": "patient_id", "split": "split", "report": False}
-        where = {"workdir": options.workdir / "route" / job, "seeds": seeds}
-        return cibp_jax.train(table=table, inputs=dataset.inputs, **roles, **where, **more)
-
-    tied, table = beats("agreement=0.9")
-    found = train("discover", tied, table, seeds=1).switches(table, tied.inputs)
-    # The first switch is the largest two-valued factor. A user would name it from its pictures in the report.
-    models = {
-        "plain": train("plain", tied, table, method="plain"),
-        "discover, then remove": train("remove", tied, found, confounders="switch_0"),
-        "oracle": train("oracle", *beats(), method="plain"),
-    }
-    test = tied.split == "test"
-    artefact = next(variable.values for variable in tied.known if variable.name == "artefact")
-    print(f"switch_0 equals the artefact in {(found['switch_0'] == artefact)[test].mean():.4f} of test beats")
-    label, cell = tied.label.values[test], (2 * tied.label.values + artefact)[test]
-    means = {}
-    for name, model in models.items():
-        (trained,) = model.trained.values()
-        right = [trained.predict(run, tied.inputs[test])["prediction"] == label for run in trained.chosen]
-        cells = np.array([[each[cell == k].mean() for k in range(4)] for each in right])
-        means[name] = cells.mean()
-        print(f"{name}: mean cell {cells.mean():.3f}, worst {cells.min(1).mean():.3f}; by seed", cells.mean(1).round(3))
-    plain, ours, oracle = means.values()
-    print(f"share of the gap recovered: {(ours - plain) / (oracle - plain):.2f}")
-
-
 def main():
     parts = {name: functools.partial(ablation, name) for name in SETS}
-    parts |= {part.__name__: part for part in (colour_flips, pacing_flips, factors, pacing_route)}
+    parts |= {part.__name__: part for part in (colour_flips, pacing_flips, factors)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("parts", nargs="+", choices=parts)
     parser.add_argument("--data_dir", required=True)

@@ -12,6 +12,7 @@ import pandas as pd
 from cibp_jax.api.audited import read_audited
 from cibp_jax.config.audit import INPUT_FLAGS, AuditOptions
 from cibp_jax.config.options import given, refuse_unknown
+from cibp_jax.config.signature import takes
 from cibp_jax.data.cells import fold
 from cibp_jax.data.columns import group_column, read_roles
 from cibp_jax.data.overwrite import refuse_overwrite
@@ -74,6 +75,7 @@ class Audit:
         return "\n".join(self.summary)
 
 
+@takes(AuditOptions)
 def audit(table: Any = None, **keywords: Any) -> Audit:
     """Tests whether a model's predictions or embeddings depend on each confounder among rows of the same label.
 

@@ -123,6 +123,10 @@ def _outputs_in(
                 f"--prediction has another {name!r} than the table in {name_rows(wrong)}, so their rows do not match. "
                 "Put an ID column in both, and pass it as --id."
             )
+    if (own := f"prediction_{label.name}") in frame:  # As `predict` writes several labels.
+        names = {own: "prediction", f"p_{label.name}": f"p_{label.name}"}
+        names |= {f"p_{label.name}_{level}": f"p_{level}" for level in label.levels or ()}
+        return frame[[name for name in names if name in frame]].rename(columns=names), []
     probabilities = [name for name in frame if name.startswith("p_") and name not in role_flags(table, options)]
     if "prediction" in frame and len(probabilities) == len(label.levels or ()):  # As `predict` writes them.
         return frame[["prediction", *probabilities]], []

@@ -86,3 +86,14 @@ def test_mistakes_are_named(tmp_path):
     ]:
         with pytest.raises(UserError, match=words):
             cibp_jax.audit(table[:rows], **ROLES, **more)
+
+
+def test_of_several_labels_predictions_it_takes_its_own():
+    table = study(leaning=2)[0]
+    chance = 1 / (1 + np.exp(1.5 - table.pop("score")))
+    several = pd.DataFrame(
+        {"prediction_other": 0, "p_other": 0.1, "prediction_ill": 1 * (chance > 0.5), "p_ill": chance}
+    )
+    roles = ROLES | {"confounders": "room"}
+    picked, alone = (cibp_jax.audit(table, **roles | {"prediction": each}) for each in (several, chance))
+    assert picked.findings.scores == alone.findings.scores
