@@ -1,6 +1,7 @@
 """Options that say where the data is and what its columns mean."""
 
 import dataclasses
+from collections.abc import Iterable
 from typing import Any
 
 from cibp_jax.config.options import Options, option
@@ -13,7 +14,7 @@ class ColumnOptions(Options):
     """The table and the roles of its columns."""
 
     table: Any = option(None, "Your table, one row per example: CSV, TSV, xlsx or Parquet.")
-    label: str | None = option(None, "The column to predict.")
+    label: str | None = option(None, "The column to predict. In training, a,b is several, which may have blanks.")
     confounders: tuple[str, ...] = option(
         (), "Columns that the prediction must not depend on, given the label. sex:site is an intersection."
     )
@@ -28,6 +29,12 @@ class ColumnOptions(Options):
     )
     categorical: tuple[str, ...] = option((), "Columns of numbers that are codes, such as sites.")
     continuous: tuple[str, ...] = option((), "Columns of numbers that are amounts, however few values they take.")
+
+    @classmethod
+    def parse(cls, name: str, value: Any) -> Any:
+        # Kept as one text, since only the table can tell a list from a name with a comma in it.
+        is_list = name == "label" and isinstance(value, Iterable) and not isinstance(value, str)
+        return super().parse(name, ",".join(map(str, value)) if is_list else value)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -53,6 +53,7 @@ class JobOptions(Options):
 
     workdir: str | None = option(None, "The folder for checkpoints, metrics and the report.")
     report: bool = option(True, "Evaluate on held-out rows and write report.html.")
+    refit: bool = option(False, "After evaluating, fit the chosen setting on all rows, and predict new rows with that.")
     quiet: bool = option(False, "Show no progress. train.log is still written.")
     checkpoint_seconds: float = option(60.0, "The time between checkpoints.", low=0)
     data_parallel: int = option(1, "Split each batch over this many devices.", low=1, high=2**16)
@@ -70,7 +71,8 @@ class JobOptions(Options):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.share()
+        if self.share()[1] > 1 and self.refit:
+            raise UserError("--refit needs every run. Once all slices have ended, repeat the command without --slice.")
         given = [value is not None for value in (self.coordinator, self.num_processes, self.process_id)]
         if any(given) and not all(given):
             raise UserError("--coordinator, --num_processes and --process_id go together: give all three.")

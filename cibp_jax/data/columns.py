@@ -1,7 +1,6 @@
 """Turning columns into labels, confounders and groups, and saying how each was read."""
 
 import collections
-import re
 import shlex
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -9,62 +8,90 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from cibp_jax.config.data import ColumnOptions
-from cibp_jax.data.cells import MISSING_NUMBERS, MISSING_WORDS, fold, is_ambiguous, parse_dates, parse_number, spell
-from cibp_jax.data.dataset import Variable
-from cibp_jax.data.identifiers import is_named_as_codes, repeating_id
+from cibp_jax.config.data import ColumnOptions, DataOptions
+from cibp_jax.data.cells import MISSING_WORDS, fold, parse_number
+from cibp_jax.data.dataset import Label, Variable
+from cibp_jax.data.identifiers import repeating_id
 from cibp_jax.data.identity import read_ids
+from cibp_jax.data.labels import joint_strata
 from cibp_jax.data.naming import name_rows, name_some
 from cibp_jax.data.overlap import overlap_warnings
 from cibp_jax.data.placeholders import Missing
 from cibp_jax.data.table import find_column
+from cibp_jax.data.values import FEW_VALUES, distinct_words, holds_amounts, read_categories, read_numbers
 from cibp_jax.errors import Caution, UserError
 
-FEW_VALUES = 10  # Whole numbers with no more values than this are taken for codes.
 MAX_LEVELS = 1000
-_LIKE_A_NUMBER = re.compile(r"\W{0,3}\d[\d.,'’/:\s-]*(e[-+]?\d+)?\s*[^\d\s]{0,6}", re.IGNORECASE)
-_GENOTYPE = re.compile(r"(?:([a-z])/?\1)+", re.IGNORECASE)
-_DATE = re.compile(
-    r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/. ](\d\d?|[A-Za-z]{3,9})[-/. ]\d{2,4}|[A-Za-z]{3,9}\.? \d\d?,? \d{4})"
-    r"([T ]\d\d?:\d\d.*)?"
-)
+_ROWS_STAY = "Those rows stay, and count for everything else."
 
 
 class Roles(NamedTuple):
-    label: Variable
+    label: Variable  # Of several labels, the strata that a split must balance.
     confounders: tuple[Variable, ...]
     groups: np.ndarray
     notes: tuple[str, ...]
+    labels: tuple[Label, ...] = ()  # Empty unless there are several.
 
 
 def read_roles(table: pd.DataFrame, options: ColumnOptions, taken: Iterable[str] = ()) -> Roles:
     """The label, confounders and groups of a table from `read_table`. The columns `taken` have other jobs."""
-    if options.label is None:
+    if not (names := label_names(table, options.label)):
         raise UserError(f"Pass --label, the column to predict. The table has {name_some(table.columns)}.")
-    label_column = find_column(table, options.label, "--label")
+    if len(names) > 1 and not isinstance(options, DataOptions):
+        raise UserError(f"--label names {name_some(names)}, but an audit takes one label. Audit each in turn.")
+    label_columns = [find_column(table, name, "--label") for name in names]
     parts = [columns_of(table, name, "--confounders") for name in options.confounders]
-    columns = [":".join(sorted(names)) for names in parts]
-    if any(label_column in names for names in parts):
-        raise UserError(f"{label_column!r} is both --label and in --confounders: it cannot be separated from itself.")
-    if repeated := [name for name, count in collections.Counter(columns).items() if count > 1]:
-        raise UserError(f"--confounders names {name_some(repeated)} more than once.")
+    if both := [column for column in label_columns if any(column in each for each in parts)]:
+        raise UserError(f"{both[0]!r} is both --label and in --confounders: it cannot be separated from itself.")
+    for flag, columns in ("--label", label_columns), ("--confounders", [":".join(sorted(each)) for each in parts]):
+        if repeated := [name for name, count in collections.Counter(columns).items() if count > 1]:
+            raise UserError(f"{flag} names {name_some(repeated)} more than once.")
 
-    label = read_variable(table, options.label, options)
-    if len(missing := np.flatnonzero(np.isnan(label.values))):
-        raise UserError(f"The label {label.name!r} is missing in {name_rows(missing)}. Fill in or delete those rows.")
-    if np.ptp(label.values) == 0:
-        raise UserError(f"The label {label.name!r} is the same in every row, so there is nothing to predict.")
+    labels = [_read_label(table, name, options, may_be_blank=len(names) > 1) for name in names]
     confounders = tuple(read_variable(table, name, options) for name in options.confounders)
     if options.id is not None:
         read_ids(table, options.id)
-    if options.group is None:
+    for label in labels if options.group is None else ():
         refuse_forgotten_group(table, label, {*role_flags(table, options), *taken})
     groups, group_notes = _read_groups(table, group_column(table, options))
 
-    notes = [*table.attrs.get("notes", ()), *describe(table, label, "Label")]
-    for confounder in confounders:
-        notes += describe(table, confounder, "Confounder")
-    return Roles(label, confounders, groups, (*notes, *group_notes, *overlap_warnings(label, confounders)))
+    first = list(table.attrs.get("notes", ()))
+    notes = [*(note for each in confounders for note in describe(table, each, "Confounder")), *group_notes]
+    if len(labels) > 1:
+        several = tuple(Label(label, _label_notes(table, label, confounders)) for label in labels)
+        return Roles(joint_strata(labels), confounders, groups, (*first, *notes), several)
+    (label,) = labels
+    notes = [*first, *describe(table, label, "Label"), *notes, *overlap_warnings(label, confounders)]
+    return Roles(label, confounders, groups, tuple(notes))
+
+
+def label_names(table: pd.DataFrame, text: str | None) -> list[str]:
+    """The labels that `--label` lists. A comma inside a column's name parts nothing.
+
+    >>> label_names(pd.DataFrame(columns=["mass", "oedema, left"]), "oedema, left,mass")
+    ['oedema, left', 'mass']
+    """
+    columns, pieces, names = set(map(fold, table.columns)), (text or "").split(","), []
+    while pieces:
+        count = next((n for n in range(len(pieces), 1, -1) if fold(",".join(pieces[:n]).strip()) in columns), 1)
+        names.append(",".join(pieces[:count]).strip())
+        del pieces[:count]
+    return [name for name in names if name]
+
+
+def _read_label(table: pd.DataFrame, name: str, options: ColumnOptions, may_be_blank: bool) -> Variable:
+    label = read_variable(table, name, options)
+    if len(missing := np.flatnonzero(np.isnan(label.values))) and not may_be_blank:
+        raise UserError(f"The label {label.name!r} is missing in {name_rows(missing)}. Fill in or delete those rows.")
+    if np.nanmin(label.values) == np.nanmax(label.values):
+        blanks = " A blank means unknown: if it stands for no, fill it in." * bool(len(missing))
+        raise UserError(f"The label {label.name!r} is the same in every row, so there is nothing to predict.{blanks}")
+    return label
+
+
+def _label_notes(table: pd.DataFrame, label: Variable, confounders: Sequence[Variable]) -> tuple[str, ...]:
+    notes = describe(table, label, "Label", "Those rows are predicted, but not trained on or scored for it.")
+    return (*notes, *overlap_warnings(label, confounders))
 
 
 def role_flags(table: pd.DataFrame, options: ColumnOptions) -> dict[str, str]:
@@ -73,7 +100,7 @@ def role_flags(table: pd.DataFrame, options: ColumnOptions) -> dict[str, str]:
         "--id": (options.id,),
         "--confounders": options.confounders,
         "--group": (group_column(table, options),),
-        "--label": (options.label,),
+        "--label": label_names(table, options.label),
     }
     return {
         column: flag
@@ -121,7 +148,7 @@ def read_variable(table: pd.DataFrame, name: str, options: ColumnOptions) -> Var
     as_amounts = column.name in [find_column(table, other, "--continuous") for other in options.continuous]
     if as_codes and as_amounts:
         raise UserError(f"The column {name!r} is in both --categorical and --continuous.")
-    if as_amounts or (not as_codes and _holds_amounts(column)):
+    if as_amounts or (not as_codes and holds_amounts(column)):
         variable = Variable(name, read_numbers(column, "" if as_amounts else f", or pass --categorical={name}"))
         missing.refuse_others(variable.values, name)
     else:
@@ -169,53 +196,7 @@ def read_as_trained(
     return Variable(name, values, None if levels is None else tuple(levels)), notes
 
 
-def read_numbers(column: pd.Series, advice: str = "") -> np.ndarray:
-    """A column as float64, NaN where it is missing. Dates count in years. `advice` ends the message about text."""
-    if column.dtype.kind in "biuf":
-        values = column.to_numpy(dtype=np.float64, na_value=np.nan)
-    else:
-        codes, words = _words(column)
-        numbers = _years(column, codes, words) if _are_dates(words) else _numbers(column, codes, words, advice)
-        values = np.append(numbers, np.nan)[codes]
-    if len(infinite := np.flatnonzero(np.isinf(values))):
-        raise UserError(f"The column {column.name!r} is infinite in {name_rows(infinite)}.")
-    return values
-
-
-def read_categories(column: pd.Series, genotypes: bool = True) -> tuple[np.ndarray, tuple[str, ...]]:
-    """Each row's index into the sorted categories, or NaN, and the commonest spelling of each category.
-
-    Letter case does not count, except in a column of `genotypes` such as AA, Aa and aa.
-    """
-    codes, words = _words(column)
-    counts = np.bincount(codes[codes >= 0], minlength=len(words))
-    keys = words if genotypes and _are_genotypes(words) else [fold(word) for word in words]
-    spelling: dict[str, str] = {}
-    for index in np.argsort(-counts, kind="stable"):
-        if fold(keys[index]) not in MISSING_WORDS:
-            spelling.setdefault(keys[index], words[index])
-    order = {key: index for index, key in enumerate(sorted(spelling, key=_numbers_first))}
-    values = np.array([order.get(key, np.nan) for key in keys] + [np.nan])[codes]
-    return values, tuple(spelling[key] for key in order)
-
-
-def _are_genotypes(words: Iterable[str]) -> bool:
-    present = [word for word in words if fold(word) not in MISSING_WORDS]
-    return all(map(_GENOTYPE.fullmatch, present)) and any(word not in (word.lower(), word.upper()) for word in present)
-
-
-def holds_words(column: pd.Series) -> bool:
-    """Whether a column is text, as opposed to numbers or dates with a few bad cells."""
-    if column.dtype.kind in "biuf":
-        return False
-    words = [word for word in _words(column)[1] if fold(word) not in MISSING_NUMBERS]
-    like_numbers = sum(
-        bool(_LIKE_A_NUMBER.fullmatch(word)) and word.count(".") < 2 for word in words if word[0] not in "([{"
-    )
-    return like_numbers < len(words) / 2 and not _are_dates(words)
-
-
-def describe(table: pd.DataFrame, variable: Variable, role: str) -> list[str]:
+def describe(table: pd.DataFrame, variable: Variable, role: str, if_missing: str = _ROWS_STAY) -> list[str]:
     """How a column was read, and what is odd about it."""
     name, column = variable.name, read_column(table, variable.name, Missing.of(()))
     missing = np.isnan(variable.values)
@@ -234,7 +215,7 @@ def describe(table: pd.DataFrame, variable: Variable, role: str) -> list[str]:
             notes.append(Caution(f"{name!r} has only one row of {name_some(variable.levels[i] for i in lonely)}."))
     if missing.any():
         rows = name_rows(np.flatnonzero(missing))
-        notes.append(Caution(f"{name!r} is missing in {rows}. Those rows stay, and count for everything else."))
+        notes.append(Caution(f"{name!r} is missing in {rows}. {if_missing}"))
     if np.ptp(present) == 0:
         notes.append(Caution(f"{name!r} is constant, so it cannot confound anything in this table."))
     return notes
@@ -261,67 +242,5 @@ def _read_groups(table: pd.DataFrame, name: str | None) -> tuple[np.ndarray, lis
 
 
 def _spelling_notes(column: pd.Series, name: str, levels: tuple[str, ...]) -> list[str]:
-    others = sorted(word for word in set(_words(column)[1]) - set(levels) if fold(word) not in MISSING_WORDS)
+    others = sorted(word for word in set(distinct_words(column)[1]) - set(levels) if fold(word) not in MISSING_WORDS)
     return [f"In {name!r}, letter case and spaces are ignored, which merged {name_some(others)}."] if others else []
-
-
-def _words(column: pd.Series) -> tuple[np.ndarray, list[str]]:
-    """The distinct cells as text, and each row's index into them: -1 for an empty cell."""
-    codes, distinct = pd.factorize(column)
-    return codes, [spell(value) for value in distinct.tolist()]
-
-
-def _numbers_first(key: str) -> tuple[float, str]:
-    number = parse_number(key)
-    return (np.inf if number is None or np.isnan(number) else number), key
-
-
-def _holds_amounts(column: pd.Series) -> bool:
-    if column.dtype.kind == "b" or isinstance(column.dtype, pd.CategoricalDtype):
-        return False
-    if column.dtype.kind in "iuf":
-        values = read_numbers(column)
-        distinct = np.unique(values[~np.isnan(values)])
-        few_codes = len(distinct) <= min(FEW_VALUES, len(values) / 2) and np.all(distinct % 1 == 0)
-        return len(distinct) > 2 and not few_codes and not is_named_as_codes(column)
-    words = [word for word in _words(column)[1] if fold(word) not in MISSING_NUMBERS]
-    if all(map(str.isdigit, words)):  # Digits are still text only if they are codes.
-        return False
-    # Ages with one ">89" among them must stop at that cell, and not become sixty categories.
-    if len(words) <= FEW_VALUES:
-        return sum(parse_number(word) is not None for word in words) > max(4, 0.8 * len(words))
-    return _are_dates(words) or sum(bool(_LIKE_A_NUMBER.fullmatch(word)) for word in words) > len(words) / 2
-
-
-def _are_dates(words: list[str]) -> bool:
-    return any(map(_DATE.fullmatch, words[:FEW_VALUES]))
-
-
-def _years(column: pd.Series, codes: np.ndarray, words: list[str]) -> np.ndarray:
-    if (dates := parse_dates(words)) is None:
-        index = next(index for index, word in enumerate(words) if _DATE.fullmatch(word))
-        raise _bad_cell(column, codes, words, index, "may have its day or its month first. Write the year first")
-    for index in np.flatnonzero(dates.isna()).tolist():
-        if words[index].casefold() not in MISSING_NUMBERS:
-            raise _bad_cell(column, codes, words, index, "is not a date like the others, or like 2021-03-14")
-    return 1970 + ((dates - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(days=365.2425)).to_numpy()
-
-
-def _numbers(column: pd.Series, codes: np.ndarray, words: list[str], advice: str) -> np.ndarray:
-    numbers = [parse_number(word) for word in words]
-    if unread := [index for index, number in enumerate(numbers) if number is None]:
-        # Blame a cell that is no number with either decimal mark, if there is one.
-        index = next((index for index in unread if parse_number(words[index], ",") is None), unread[0])
-        problem = f"is not a plain number such as 1234.5. Correct or empty the cell{advice}"
-        raise _bad_cell(column, codes, words, index, problem)
-    # Without a cell such as 2.5 to show the decimal mark, 1,234 and 1.234 are open to both readings.
-    unclear = [index for index, word in enumerate(words) if is_ambiguous(word)]
-    if unclear and all(parse_number(word, ",") is not None for word in words):
-        problem = "may be a decimal or over a thousand. Save the table as xlsx, or as CSV with numbers such as 1234.5"
-        raise _bad_cell(column, codes, words, unclear[0], problem)
-    return np.array(numbers, dtype=np.float64)
-
-
-def _bad_cell(column: pd.Series, codes: np.ndarray, words: list[str], index: int, problem: str) -> UserError:
-    rows = name_rows(np.flatnonzero(codes == index))
-    return UserError(f"The column {column.name!r} has {words[index]!r} in {rows}, which {problem}.")

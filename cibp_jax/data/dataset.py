@@ -24,6 +24,13 @@ class Variable:
         return dataclasses.replace(self, values=self.values[rows])
 
 
+class Label(NamedTuple):
+    """One of several labels."""
+
+    variable: Variable  # NaN where it is unknown.
+    notes: tuple[str, ...]  # Those that concern this label alone.
+
+
 @dataclasses.dataclass(frozen=True)
 class InputSpec:
     """What one example is, and how to read more like it. Saved with the model as JSON."""
@@ -54,7 +61,7 @@ class Dataset:
     inputs: np.ndarray  # (rows, *spec.shape), in its stored type. May be memory-mapped. Only features may be NaN.
     spec: InputSpec
     table: pd.DataFrame
-    label: Variable  # Never missing.
+    label: Variable  # Never missing. With several `labels`, the strata that a split must balance.
     confounders: tuple[Variable, ...]
     known: tuple[Variable, ...]  # For analysis only.
     groups: np.ndarray  # (rows,) int. Each row is its own group unless the user says otherwise.
@@ -64,6 +71,7 @@ class Dataset:
     source_rows: np.ndarray | None = None  # (rows,) The user's row of each example, where a record gives several.
     partition: Variable | None = None  # The column of --holdout or --folds, whose levels are each tested whole.
     pictures: np.ndarray | None = None  # What a backbone made `inputs` from.
+    labels: tuple[Label, ...] = ()  # Empty unless there are several. `data.labels` gives each its own dataset.
 
     def __len__(self) -> int:
         return len(self.inputs)

@@ -15,9 +15,7 @@ from cibp_jax.data.columns import (
     columns_of,
     describe,
     group_column,
-    holds_words,
     read_as_trained,
-    read_categories,
     read_roles,
     read_variable,
     role_flags,
@@ -35,6 +33,7 @@ from cibp_jax.data.readers.features import feature_warnings, gap_notes, without_
 from cibp_jax.data.readers.files import Examples
 from cibp_jax.data.splits import read_partition, read_split
 from cibp_jax.data.table import TableSource, find_column, folder_of, read_table
+from cibp_jax.data.values import holds_words, read_categories
 from cibp_jax.errors import UserError
 
 
@@ -86,10 +85,12 @@ def load_dataset(options: DataOptions, cache_dir: Path | None = None, format_1: 
     for variable in known:
         notes += describe(table, variable, "Known column")
     if spec.source == "features":
+        labels = [each.variable for each in roles.labels] or [roles.label]
         if not format_1 and (feature_tables(options.inputs, table) or np.ravel(options.inputs).tolist() == ["*"]):
-            inputs, spec, dropped = without_label(inputs, spec, roles.label)
-            notes += dropped
-        notes += feature_warnings(inputs, spec.channels, roles.label)
+            for label in labels:
+                inputs, spec, dropped = without_label(inputs, spec, label)
+                notes += dropped
+        notes += feature_warnings(inputs, spec.channels, labels)
     rows = np.arange(len(table)) if source_rows is None else source_rows
     groups = roles.groups[rows]
     if not format_1:
@@ -114,6 +115,7 @@ def load_dataset(options: DataOptions, cache_dir: Path | None = None, format_1: 
         id_column=find_column(table, options.id) if options.id else own_id(table),
         source_rows=source_rows,
         partition=partition and partition.take(rows),
+        labels=tuple(each._replace(variable=each.variable.take(rows)) for each in roles.labels),
     )
 
 
@@ -187,7 +189,7 @@ def fingerprint(dataset: Dataset) -> dict[str, str]:
     partition = {} if dataset.partition is None else {"folds": _hash_variables([dataset.partition])}
     return partition | {
         "inputs": _hash([inputs.shape, inputs.dtype.name, dataset.spec.channels], blocks(inputs)),
-        "label": _hash_variables([dataset.label]),
+        "label": _hash_variables([each.variable for each in dataset.labels] or [dataset.label]),
         "confounders": _hash_variables(list(dataset.confounders)),
         "groups": _hash([], [pd.factorize(dataset.groups)[0].astype(np.int64)]),
         "split": _hash(parts.tolist(), [codes.astype(np.int64)]),

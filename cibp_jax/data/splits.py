@@ -1,5 +1,6 @@
 """Seeded, stratified splits in which no group is in two parts."""
 
+import dataclasses
 import heapq
 import re
 from collections.abc import Sequence
@@ -9,11 +10,12 @@ import pandas as pd
 
 from cibp_jax.config.data import MAX_FOLDS, DataOptions
 from cibp_jax.data.cells import fold
-from cibp_jax.data.columns import read_categories, read_column
+from cibp_jax.data.columns import read_column
 from cibp_jax.data.dataset import Dataset, Fold, Variable
 from cibp_jax.data.naming import name_rows, name_some
 from cibp_jax.data.placeholders import Missing
 from cibp_jax.data.table import find_column
+from cibp_jax.data.values import read_categories
 from cibp_jax.errors import Caution, UserError
 
 TRAIN, VAL, TEST = 0.7, 0.15, 0.15
@@ -36,9 +38,6 @@ def make_folds(dataset: Dataset, folds: int | str | None, seed: int) -> list[Fol
         tests = {str(name): np.flatnonzero(split == name) for name in sorted(pd.unique(split)) if name[:4] == "test"}
         rows = np.flatnonzero(np.isin(split, ["train", "val", "test"]))
 
-    def carve(rows: np.ndarray) -> list[np.ndarray]:
-        return _deal(dataset, rows, (1 - VAL, VAL), random, "Keeping some training rows for validation")
-
     def apart(rows: np.ndarray, *others: np.ndarray) -> np.ndarray:
         taken = dataset.groups[np.concatenate([rows[:0], *others])]
         return rows[~np.isin(dataset.groups[rows], taken)]
@@ -50,7 +49,7 @@ def make_folds(dataset: Dataset, folds: int | str | None, seed: int) -> list[Fol
             parts = [("", test) for test in _deal(dataset, rows, (1 / folds,) * folds, random, f"--folds={folds}")]
         result = []
         for name, test in parts:
-            train, val = carve(apart(rows, test))
+            train, val = keep_for_validation(dataset, apart(rows, test), random)
             result.append(Fold(train, val, {"test": test} | {k: v for k, v in tests.items() if k != "test"}, name))
     elif split is None:
         train, test, val = _deal(dataset, rows, (TRAIN, TEST, VAL), random, "A split into train, val and test")
@@ -61,14 +60,46 @@ def make_folds(dataset: Dataset, folds: int | str | None, seed: int) -> list[Fol
         if len(train) == 0:
             raise UserError("Every train row of --split is a copy of a val or test row. Leave out --split.")
         if len(val) == 0:
-            train, val = carve(train)
+            train, val = keep_for_validation(dataset, train, random)
         result = [Fold(train, val, tests)]
-    if any(np.ptp(dataset.label.values[part.train]) == 0 for part in result):
+    _refuse_constant(dataset.label, result)
+    return result
+
+
+def keep_for_validation(dataset: Dataset, rows: np.ndarray, random: np.random.Generator) -> list[np.ndarray]:
+    """`rows`, as training and validation rows."""
+    return _deal(
+        dataset, rows, (1 - VAL, VAL), random, f"Keeping some training rows for validation of {dataset.label.name!r}"
+    )
+
+
+def folds_of_label(dataset: Dataset, folds: Sequence[Fold], label: Variable) -> list[Fold]:
+    """The shared `folds` of several labels, training and validating only where `label` is known.
+
+    Test rows all stay, so that they can be predicted. A fold that tests no known row, as at a site that never recorded
+    this label, is left out.
+    """
+    known, result = ~np.isnan(label.values), []
+    for index, part in enumerate(folds):
+        if len(folds) > 1 and not known[part.tests["test"]].any():
+            continue
+        train, val = part.train[known[part.train]], part.val[known[part.val]]
+        if len(train) == 0:
+            where = f" while {part.name} is held out" * bool(part.name)
+            raise UserError(f"The label {label.name!r} is blank in all training rows{where}. Take it out of --label.")
+        if len(val) == 0:
+            train, val = keep_for_validation(dataclasses.replace(dataset, label=label), train, np.random.default_rng(0))
+        result.append(Fold(train, val, part.tests, part.name or ("" if len(result) == index else str(index))))
+    _refuse_constant(label, result)
+    return result
+
+
+def _refuse_constant(label: Variable, folds: Sequence[Fold]) -> None:
+    if any(np.ptp(label.values[part.train]) == 0 for part in folds):
         raise UserError(
-            f"The label {dataset.label.name!r} is the same in all training rows. "
+            f"The label {label.name!r} is the same in all training rows. "
             "Training needs more rows or groups of the other values, or another split."
         )
-    return result
 
 
 def split_notes(dataset: Dataset, folds: Sequence[Fold]) -> tuple[str, ...]:

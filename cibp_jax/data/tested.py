@@ -17,8 +17,17 @@ from cibp_jax.errors import UserError
 NEW = -1
 
 
+def testing_folds(folds: Sequence[Fold], rows: int) -> np.ndarray:
+    """(rows,) The fold that tests each row, or `NEW`."""
+    tested_by = np.full(rows, NEW, np.int8)
+    for index, fold in enumerate(folds):
+        for test in fold.tests.values():
+            tested_by[test] = index
+    return tested_by
+
+
 class Tested(NamedTuple):
-    """What a cross-validation remembers of its examples."""
+    """What a cross-validation, or a job that was refitted, remembers of its examples."""
 
     keys: np.ndarray  # (examples,) A hash of each.
     folds: np.ndarray  # (examples,) The fold that tested it.
@@ -26,11 +35,8 @@ class Tested(NamedTuple):
 
     @classmethod
     def of(cls, dataset: Dataset, folds: Sequence[Fold]) -> Tested:
-        tested_by = np.full(len(dataset), NEW, np.int8)
-        for index, fold in enumerate(folds):
-            tested_by[fold.tests["test"]] = index
         shares = np.array([class_shares(dataset.label, fold.train) or () for fold in folds])
-        return cls(example_keys(dataset.inputs, dataset.spec.dtype), tested_by, shares)
+        return cls(example_keys(dataset.inputs, dataset.spec.dtype), testing_folds(folds, len(dataset)), shares)
 
     @classmethod
     def read(cls, path: Path) -> Tested:

@@ -9,7 +9,7 @@ from cibp_jax.config.data import DataOptions
 from cibp_jax.config.options import Options
 from cibp_jax.data.builtin.source import Source
 from cibp_jax.data.cells import fold
-from cibp_jax.data.columns import group_column, read_roles, read_variable
+from cibp_jax.data.columns import group_column, label_names, read_roles, read_variable
 from cibp_jax.data.dataset import Dataset, InputSpec
 from cibp_jax.data.identity import own_id
 from cibp_jax.data.splits import read_partition
@@ -86,8 +86,9 @@ def _assign_roles(source: Source, options: DataOptions) -> Dataset:
         return tuple(name for name in names if fold(name) not in map(fold, taken))
 
     label = options.label or source.label
-    confounders = options.confounders or without(source.confounders, label)
-    known = options.known or without(source.known, label, *confounders)
+    labels = label_names(source.table, label)
+    confounders = options.confounders or without(source.confounders, *labels)
+    known = options.known or without(source.known, *labels, *confounders)
     typed = (*options.categorical, *options.continuous)
     columns = dataclasses.replace(
         options,
@@ -110,4 +111,5 @@ def _assign_roles(source: Source, options: DataOptions) -> Dataset:
         notes=source.notes + roles.notes,
         id_column=find_column(source.table, options.id) if options.id else own_id(source.table),
         partition=read_partition(source.table, columns, roles.groups, group_column(source.table, columns)),
+        labels=roles.labels,
     )

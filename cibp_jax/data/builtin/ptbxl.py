@@ -12,6 +12,7 @@ from cibp_jax.data.builtin.artefacts import KINDS, add_artefact
 from cibp_jax.data.builtin.planting import plant, yes_or_no
 from cibp_jax.data.builtin.ptbxl_download import ORIGIN, SUPERCLASSES, prepare_in_cache
 from cibp_jax.data.builtin.source import Source, load_arrays, read_csv, require_folder
+from cibp_jax.data.columns import label_names
 from cibp_jax.data.dataset import InputSpec
 from cibp_jax.data.table import find_column
 from cibp_jax.errors import UserError
@@ -75,7 +76,7 @@ def _choose_records(
 ) -> np.ndarray:
     """Whether each beat has the artefact. A record's beats all agree, as they would in a real recording."""
     _, first, record = np.unique(table["ecg_id"], return_index=True, return_inverse=True)
-    label = find_column(table, options.label or "abnormal", "--label")
+    label = find_column(table, [*label_names(table, options.label), "abnormal"][0], "--label")
     classes, names = pd.factorize(table[label].iloc[first], sort=True)
     if agreement is not None and len(names) != 2:
         raise UserError(f"--data_option agreement needs a label with two classes, but {label!r} has {len(names)}.")

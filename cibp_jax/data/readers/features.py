@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 
 from cibp_jax.data.cells import UNCALCULATED, fold
-from cibp_jax.data.columns import holds_words, read_numbers
 from cibp_jax.data.dataset import InputSpec, Variable
 from cibp_jax.data.identifiers import is_counter, is_id
 from cibp_jax.data.naming import name_rows, name_some
 from cibp_jax.data.placeholders import Missing
 from cibp_jax.data.table import find_column
+from cibp_jax.data.values import holds_words, read_numbers
 from cibp_jax.errors import Caution, UserError
 
 _NEVER_INPUTS = ("--label", "--group", "--split", "--folds")
@@ -100,7 +100,7 @@ def gap_notes(features: np.ndarray, names: Sequence[str]) -> list[str]:
 def without_label(features: np.ndarray, spec: InputSpec, label: Variable) -> tuple[np.ndarray, InputSpec, list[str]]:
     """Leaves out the label under another name or coding, which comes along when a whole table is the inputs."""
     leaks = np.array([_repeats(column, label) for column in features.T])
-    if not leaks.any() or leaks.all() or len(features) < _FEWEST_ROWS:
+    if not leaks.any() or leaks.all() or np.sum(~np.isnan(label.values)) < _FEWEST_ROWS:
         return features, spec, []
     names = np.array(spec.channels)
     note = Caution(f"left out of --inputs, as copies of the label {label.name!r}: {name_some(names[leaks])}.")
@@ -112,9 +112,9 @@ def without_label(features: np.ndarray, spec: InputSpec, label: Variable) -> tup
     )
 
 
-def feature_warnings(features: np.ndarray, names: Sequence[str], label: Variable) -> list[str]:
-    """Warnings about columns that are constant, repeat another, or repeat the label."""
-    constant, repeated, leaks = [], [], []
+def feature_warnings(features: np.ndarray, names: Sequence[str], labels: Sequence[Variable]) -> list[str]:
+    """Warnings about columns that are constant, repeat another, or repeat a label."""
+    constant, repeated, distinct = [], [], {}
     seen: set[int] = set()
     for name, column in zip(names, features.T, strict=True):
         if not np.fmin.reduce(column) < np.fmax.reduce(column):
@@ -123,21 +123,19 @@ def feature_warnings(features: np.ndarray, names: Sequence[str], label: Variable
             repeated.append(name)
         else:
             seen.add(key)
-            if _repeats(column, label):
-                leaks.append(name)
-    findings = {
-        "are constant": constant,
-        "repeat another column": repeated,
-        f"give away the label {label.name!r}": leaks,
-    }
+            distinct[name] = column
+    findings = {"are constant": constant, "repeat another column": repeated}
+    for label in labels:
+        findings[f"give away the label {label.name!r}"] = [name for name in distinct if _repeats(distinct[name], label)]
     return [Caution(f"these inputs {what}: {name_some(found)}.") for what, found in findings.items() if found]
 
 
 def _repeats(column: np.ndarray, label: Variable) -> bool:
     """Whether a column is the label, up to a change of codes or units."""
-    present = ~np.isnan(column)
+    known = ~np.isnan(label.values)
+    present = known & ~np.isnan(column)
     values, target = column[present].astype(np.float64), label.values[present]
-    if 2 * len(values) < len(column) or np.ptp(values) == 0 or np.ptp(target) == 0:
+    if 2 * len(values) < known.sum() or np.ptp(values) == 0 or np.ptp(target) == 0:
         return False
     if label.levels:
         code_of_class = np.zeros(len(label.levels))
