@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import tempfile
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,26 +13,24 @@ import pandas as pd
 
 from cibp_jax.api import record
 from cibp_jax.api.backbone import JobBackbone
+from cibp_jax.api.encodings import CODES, Codes, feature_table, side_by_side, with_switches, write_npz
 from cibp_jax.api.outputs import check_output
 from cibp_jax.api.own_network import saved_shapes, signature_of
 from cibp_jax.api.study import tested_file
+from cibp_jax.api.voting import by_row, predict_rows, voters
 from cibp_jax.config.job import ApplyOptions
-from cibp_jax.data.atomic import replacing
 from cibp_jax.data.identity import own_id
 from cibp_jax.data.load import NewRows, load_new_rows
-from cibp_jax.data.predictions import prediction_columns
+from cibp_jax.data.predictions import columns_of_label
 from cibp_jax.data.scaling import range_warnings
 from cibp_jax.data.table import find_column, write_csv
-from cibp_jax.data.tested import NEW, Tested
+from cibp_jax.data.tested import Tested
 from cibp_jax.engine import runtime
-from cibp_jax.engine.plan import Run
 from cibp_jax.engine.trained import Trained
 from cibp_jax.engine.workdir import Workdir, read_json
 from cibp_jax.errors import DataWarning, UserError, unknown_name
 from cibp_jax.methods import build_method
 from cibp_jax.protocol import Method
-
-_CODES = ("features", "task_code", "confounder_code", "gates", "axes")
 
 
 def load(workdir: str | Path, network: Any = None) -> Model:
@@ -40,7 +38,7 @@ def load(workdir: str | Path, network: Any = None) -> Model:
     runtime.use_compilation_cache()
     model = Model(Workdir(Path(workdir).expanduser()), network)
     if network is not None:
-        model._check_module()
+        next(iter(model.by_label.values()))._check_module()
     return model
 
 
@@ -48,13 +46,31 @@ class Model:
     """The runs of one workdir."""
 
     def __init__(
-        self, workdir: Workdir, network: Any = None, built: dict[str, Method] | None = None, scratch: Any = None
+        self,
+        workdir: Workdir,
+        network: Any = None,
+        built: Mapping[str, Mapping[str, Method]] | None = None,
+        scratch: Any = None,
+        backbone: JobBackbone | None = None,
     ) -> None:
+        """Use `load`. `train` also hands over the methods that it `built` for each label, and its backbone."""
         self.files, self.config = workdir, workdir.read_config()
         self._record = record.read(self.config)
-        self._network, self._built = network, built or {}
+        self._network, self._built, self._backbone = network, built or {}, backbone
         self._scratch = scratch  # A temporary workdir lasts as long as this reference.
         self._read: dict[str, Trained] = {}
+
+    @property
+    def by_label(self) -> dict[str, Model]:
+        """The model of each label. With one label, that is this model."""
+        return self._inner or {self._record.label: self}
+
+    @functools.cached_property
+    def _inner(self) -> dict[str, Model]:
+        return {
+            label: Model(files, self._network, self._built, self._scratch, self._backbone)
+            for label, files in self.files.of_labels(self._record.labels).items()
+        }
 
     @property
     def workdir(self) -> Path:
@@ -72,17 +88,30 @@ class Model:
         """What was found, in a few lines."""
         from cibp_jax.api.saved import summarise
 
-        return summarise(self.files)
+        parts, several = self.by_label, len(self.by_label) > 1
+        refits = [
+            f"{name} was refitted on all {each.rows:,} rows{f' of {label}' * several}"
+            f"{f' for {each.steps:,} steps' * bool(each.steps)}. That model predicts new rows, and is not scored."
+            for label, model in parts.items()
+            for name, each in model._record.refits.items()
+        ]
+        return summarise(self._outermost, [each.files for each in parts.values()], refits)
 
     @functools.cached_property
     def trained(self) -> dict[str, Trained]:
         """Each method's runs, for work on single runs: `apply`, `decode`, `input_gradients`."""
+        if self._record.labels:
+            raise UserError(f"{self.workdir} holds several labels. Take one's runs from by_label[LABEL].trained.")
         return {name: self._trained(name) for name in self.config["methods"]}
 
     @functools.cached_property
     def backbone(self) -> JobBackbone | None:
         """The pretrained network whose `features(pictures)` the methods read, if there is one."""
-        return self._record.backbone and JobBackbone.saved(self.files, self._record.backbone)
+        return self._backbone or (self._record.backbone and JobBackbone.saved(self._outermost, self._record.backbone))
+
+    @property
+    def _outermost(self) -> Workdir:
+        return self.files.outer if self._record.is_inner else self.files
 
     def predict(
         self,
@@ -99,8 +128,10 @@ class Model:
         """One row for each row given, with the caller's index: the `id` column, `prediction`, and `p_<class>`.
 
         It averages the runs of the setting chosen on validation rows, unless `run` names one. A row that was part of
-        a cross-validation gets the runs of the fold that tested it. `prediction` is the class whose probability is
-        highest against its share of the training rows.
+        a cross-validation gets the runs of the fold that tested it, and after `refit` other rows get the refitted
+        model. `prediction` is the class whose probability is highest against its share of the training rows.
+
+        With several labels, each has `prediction_<label>`, and `p_<label>` if it is 0/1 or else `p_<label>_<class>`.
 
         Args:
             table, inputs: The new rows, given as in training.
@@ -113,11 +144,9 @@ class Model:
         """
         options = ApplyOptions.pick(locals())
         check_output(options, (".csv",), self.files, self._record)
-        trained = self._trained(method)
-        runs = trained.chosen if options.run is None else [_finished(trained, options.run)]
-        with tempfile.TemporaryDirectory() as cache:
-            rows = self._new_rows(trained, options, cache)
-            frame = self._predict(trained, runs, rows, out_of_fold=run is None)
+        frames, rows = self._for_each_label(Model._predict, options)
+        named = [columns_of_label(each, label) if len(frames) > 1 else each for label, each in frames.items()]
+        frame = pd.concat(named, axis=1)
         if output is not None:
             write_csv(_with_id(frame, rows.table, rows.id_column), output)
         if rows.index is None or rows.id_column not in rows.index.names:
@@ -140,27 +169,20 @@ class Model:
 
         A .npz `output` gets these arrays. A .csv gets the table with a `switch_<k>` for each gate that varies or, if
         the method has no gates, the rows' IDs and `feature_<k or name>`. The other arguments are those of `predict`.
+
+        The arrays of several labels lie side by side, and each label's own are also there, as `features_<label>`.
         """
         options = ApplyOptions.pick(locals())
         suffix = check_output(options, (".npz", ".csv"), self.files, self._record)
-        codes, rows = self._encode(options)
+        by_label, rows = self._for_each_label(Model._encode, options)
+        codes = side_by_side(by_label)
         if output is not None and suffix == ".csv" and "gates" in codes:
-            write_csv(_with_switches(rows.table, codes), output)
+            write_csv(with_switches(rows.table, by_label), output)
         elif output is not None and suffix == ".csv":
-            trained, features = self._trained(method), pd.DataFrame(codes["features"])
-            spec = trained.problem.spec
-            # A closed-form method cleans a table's own columns.
-            are_columns = (
-                not trained.method.batches and len(spec.shape) == 1 and len(spec.channels) == features.shape[1]
-            )
-            features = (features.set_axis(spec.channels, axis=1) if are_columns else features).add_prefix("feature_")
+            features = feature_table(by_label, {label: each._trained(method) for label, each in self.by_label.items()})
             write_csv(_with_id(features, rows.table, rows.id_column or own_id(rows.table)), output)
         elif output is not None:
-            try:
-                with replacing(Path(output).expanduser()) as draft, open(draft, "wb") as file:
-                    np.savez(file, allow_pickle=False, **codes)
-            except OSError as error:
-                raise UserError(f"Cannot write {output}: {error.strerror or error}.") from error
+            write_npz(codes, output)
         return codes
 
     def switches(
@@ -170,49 +192,54 @@ class Model:
 
         It takes the arguments of `encode`, whose CSV it is.
         """
-        codes, rows = self._encode(ApplyOptions(table=table, inputs=inputs, method=method, run=run, **more))
-        if "gates" not in codes:
-            raise UserError(f"{self._trained(method).name} has no gates, so no switch columns: only cibp_vae has.")
+        options = ApplyOptions(table=table, inputs=inputs, method=method, run=run, **more)
+        by_label, rows = self._for_each_label(Model._encode, options)
+        if "gates" not in side_by_side(by_label):
+            name = next(iter(self.by_label.values()))._trained(method).name
+            raise UserError(f"{name} has no gates, so no switch columns: only cibp_vae has.")
         whole = isinstance(table, pd.DataFrame) and len(table) == len(rows.table)
-        return _with_switches(table if whole else rows.table, codes)
+        return with_switches(table if whole else rows.table, by_label)
 
-    def _predict(self, trained: Trained, runs: list[Run], rows: NewRows, out_of_fold: bool) -> pd.DataFrame:
-        problem, count = trained.problem, len(rows.inputs)
-        tested = Tested.read(tested_file(self.files)) if self._record.out_of_fold else None
-        folds = tested.folds_of(rows.inputs, problem.spec.dtype) if tested and out_of_fold else np.full(count, NEW)
-        if len(lost := np.setdiff1d(folds, [NEW, *(run.fold for run in runs)])):
-            raise UserError(
-                f"Some of these rows were tested by fold {lost[0]}, which has no finished run, and the other folds "
-                "trained on them. Leave them out, or choose a --run."
-            )
-        examples = self._examples(rows)
-        total, shares = np.zeros((2, count, problem.outputs))
-        votes = np.zeros((count, 1))
-        for run in runs:
-            if len(own := np.flatnonzero((folds == NEW) | (folds == run.fold))):
-                inputs = examples if len(own) == count else examples[own]
-                outputs = trained.predict(run, inputs, [variable.take(own) for variable in rows.confounders])
-                total[own] += outputs["probabilities"] if problem.classes else outputs["prediction"][:, None]
-                shares[own] += tested.shares[run.fold] if tested and problem.classes else problem.class_shares or 1
-                votes[own] += 1
-        mean = _by_row(total / votes, rows)
-        # Each row is decided against the shares of the folds that predicted it.
-        decided = dataclasses.replace(problem, class_shares=None).decide(mean / _by_row(shares / votes, rows))
-        return prediction_columns(problem.classes, mean, decided)
-
-    def _encode(self, options: ApplyOptions) -> tuple[dict[str, np.ndarray], NewRows]:
-        trained = self._trained(options.method)
-        chosen = trained.best if options.run is None else _finished(trained, options.run)
+    def _for_each_label[T](
+        self, function: Callable[[Model, ApplyOptions, NewRows, np.ndarray], T], options: ApplyOptions
+    ) -> tuple[dict[str, T], NewRows]:
+        """Reads the new rows once, and gives `function` each label's model with the examples that its methods read."""
+        models = self.by_label
+        trained = [each._trained(options.method) for each in models.values()]
+        for each in trained:
+            _check_run(each, options.run)  # Before decoding, which may take minutes.
         with tempfile.TemporaryDirectory() as cache:
-            rows = self._new_rows(trained, options, cache)
-            outputs = trained.apply(chosen, self._examples(rows), rows.confounders)
-        codes = {name: _by_row(outputs[name], rows) for name in _CODES if name in outputs}
+            rows = self._new_rows(max(trained, key=lambda each: each.problem.train_rows), options, cache)
+            examples = self.backbone.features(rows.inputs) if self.backbone else rows.inputs
+            return {label: function(model, options, rows, examples) for label, model in models.items()}, rows
+
+    def _predict(self, options: ApplyOptions, rows: NewRows, examples: np.ndarray) -> pd.DataFrame:
+        trained = self._trained(options.method)
+        refit = self._refit(trained) if options.run is None else None
+        tested = Tested.read(tested_file(self.files)) if self._record.out_of_fold or refit else None
+        chosen = None if options.run is None else trained.runs[options.run]
+        return predict_rows(voters(trained, refit, tested, rows.inputs, chosen), rows, examples)
+
+    def _encode(self, options: ApplyOptions, rows: NewRows, examples: np.ndarray) -> Codes:
+        trained = self._trained(options.method)
+        chosen = trained.best if options.run is None else trained.runs[options.run]
+        outputs = trained.apply(chosen, examples, rows.confounders)
+        codes = {name: by_row(outputs[name], rows) for name in CODES if name in outputs}
         if "gates" in codes:
             codes["gates"] = (codes["gates"] > 0.5).astype(np.int8)
-        return codes, rows
+        return codes
 
-    def _examples(self, rows: NewRows) -> np.ndarray:
-        return self.backbone.features(rows.inputs) if self.backbone else rows.inputs
+    def _refit(self, trained: Trained) -> Trained | None:
+        name = record.Refit.runs_of(trained.name)
+        if (entry := self._record.refits.get(trained.name)) is None:
+            if self.files.parts(name):
+                message = f"The refit of {trained.name} has not finished, so new rows get the evaluated runs."
+                warnings.warn(message, DataWarning, stacklevel=4)
+            return None
+        if name not in self._read:
+            problem = dataclasses.replace(trained.problem, class_shares=entry.class_shares)
+            self._read[name] = Trained.read(self.files, name, trained.method, problem, len(entry.seeds))
+        return self._read[name]
 
     def _new_rows(self, trained: Trained, options: ApplyOptions, cache: str) -> NewRows:
         table, inputs, data = options.table, options.inputs, self.config["data"]
@@ -238,7 +265,7 @@ class Model:
         if options.id is not None:
             find_column(rows.table, options.id, "--id")
         for note in (*rows.notes, *range_warnings(rows.inputs, scaling, problem, options.extrapolate or lenient)):
-            warnings.warn(str(note), DataWarning, stacklevel=3)
+            warnings.warn(str(note), DataWarning, stacklevel=4)
         return rows
 
     def _check_module(self) -> None:
@@ -266,39 +293,20 @@ class Model:
             raise unknown_name("--method for this workdir", name, entries)
         if name not in self._read:
             problem, entry = self._record.problem, entries[name]
-            network = (self.backbone and self.backbone.network(self.config)) or self._network
-            method = self._built.get(name) or build_method(name, record.saved_settings(entry, network), problem)
+            finetuned = self._record.backbone and self._record.backbone.finetune and self.backbone
+            network = finetuned.network(self.config) if finetuned else self._network
+            method = self._built.get(self._record.label, {}).get(name)
+            method = method or build_method(name, record.saved_settings(entry, network), problem)
             self._read[name] = Trained.read(self.files, name, method, problem, entry["runs"])
         return self._read[name]
 
 
-def _finished(trained: Trained, index: int) -> Run:
-    if not 0 <= index < len(trained.runs):
+def _check_run(trained: Trained, index: int | None) -> None:
+    if index is not None and not 0 <= index < len(trained.runs):
         raise UserError(f"--run={index} does not exist: {trained.name} has runs 0 to {len(trained.runs) - 1}.")
-    if trained.runs[index].status != "done":
+    if index is not None and trained.runs[index].status != "done":
         raise UserError(f"--run={index} went non-finite in training. Choose another.")
-    return trained.runs[index]
-
-
-def _by_row(values: np.ndarray, rows: NewRows) -> np.ndarray:
-    """The mean over the beats of each record, where a row gives several."""
-    if not (finite := np.isfinite(values.reshape(len(values), -1)).all(1)).all():
-        row = np.flatnonzero(~finite)[0] if rows.source_rows is None else rows.source_rows[~finite][0]
-        raise UserError(f"Row {row + 1} gives no finite result: its inputs are far beyond those seen in training.")
-    return (
-        values
-        if rows.source_rows is None
-        else pd.DataFrame(values).groupby(rows.source_rows).mean().to_numpy().reshape(-1, *values.shape[1:])
-    )
 
 
 def _with_id(frame: pd.DataFrame, table: pd.DataFrame, column: str | None) -> pd.DataFrame:
     return frame if column is None else pd.concat([table[[column]], frame], axis=1)
-
-
-def _with_switches(table: pd.DataFrame, codes: dict[str, np.ndarray]) -> pd.DataFrame:
-    found = {"switch": codes["gates"], "axis": codes.get("axes", codes["gates"][:, :0])}
-    columns = {f"{kind}_{k}": each[:, k] for kind, each in found.items() for k in np.flatnonzero(np.ptp(each, axis=0))}
-    if taken := [name for name in columns if name in table.columns]:
-        raise UserError(f"The table already has a column {taken[0]}. Rename it, or encode the original table.")
-    return pd.concat([table, pd.DataFrame(columns, index=table.index)], axis=1)

@@ -15,7 +15,7 @@ from cibp_jax.data.table import read_table
 from cibp_jax.engine.workdir import Workdir
 from cibp_jax.errors import UserError
 
-_OUR_COLUMN = re.compile(r"prediction|(switch|axis)_\d+|feature_.+")
+_OUR_COLUMN = re.compile(r"prediction(_.+)?|(switch|axis)_(.+_)?\d+|feature_.+")
 
 
 def check_output(options: ApplyOptions, suffixes: tuple[str, ...], workdir: Workdir, config: Config) -> str | None:
@@ -36,6 +36,7 @@ def check_output(options: ApplyOptions, suffixes: tuple[str, ...], workdir: Work
 
 def _kept(options: ApplyOptions, suffix: str, workdir: Workdir, config: Config) -> Iterator[object]:
     yield from (options.table, options.inputs, config.data.get("table"), config.data.get("inputs"))
+    workdir = workdir.outer if config.is_inner else workdir
     # Format 1 wrote no predictions.csv, so one that is there came from `predict`.
     yield from (path for path in own_files(workdir) if config.format_version > 1 or path.suffix != ".csv")
     for table in (options.table, config.data.get("table")):
@@ -49,7 +50,7 @@ def _holds_data(path: Path, suffix: str, config: Config) -> bool:
             with zipfile.ZipFile(path) as archive:
                 return "features.npy" not in archive.namelist()
         columns, spec = set(map(fold, read_table(path).columns)), config.problem.spec
-        used = {fold(name) for name in (config.label, spec.column, *spec.channels) if name}
+        used = {fold(name) for name in (config.label, *config.labels, spec.column, *spec.channels) if name}
         ours = {name for name in columns - used if _OUR_COLUMN.fullmatch(name)}
         return bool(columns & used) and not ours
     return False

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+import numpy as np
 
 import cibp_jax
 from cibp_jax.api.backbone import BackboneRecord
@@ -14,9 +15,10 @@ from cibp_jax.api.own_network import Signature, signature_of
 from cibp_jax.api.request import Request
 from cibp_jax.config.options import given
 from cibp_jax.config.settings import Settings
-from cibp_jax.data.dataset import Dataset
+from cibp_jax.data.dataset import Dataset, Variable
 from cibp_jax.data.load import fingerprint
 from cibp_jax.data.placeholders import feature_ranges
+from cibp_jax.data.scaling import class_shares
 from cibp_jax.engine.workdir import FORMAT_VERSION
 from cibp_jax.errors import UserError
 from cibp_jax.protocol import Problem
@@ -39,6 +41,22 @@ class MethodEntry:
 
 
 @dataclasses.dataclass(frozen=True)
+class Refit:
+    """One method's chosen setting, fitted on all rows."""
+
+    rows: int
+    setting: dict[str, float]  # The swept values.
+    seeds: tuple[int, ...]  # It has a run for each.
+    steps: int  # 0 for a closed-form method.
+    class_shares: tuple[float, ...] | None
+
+    @staticmethod
+    def runs_of(method: str) -> str:
+        """The name under which its checkpoints and logs are kept."""
+        return f"{method}.refit"
+
+
+@dataclasses.dataclass(frozen=True)
 class Config:
     """The contents of config.json. Fields with a default may be absent from earlier formats."""
 
@@ -54,6 +72,9 @@ class Config:
     network: Signature | None = None  # Of the user's own module.
     backbone: BackboneRecord | None = None
     methods: dict[str, MethodEntry] = dataclasses.field(default_factory=dict)
+    refits: dict[str, Refit] = dataclasses.field(default_factory=dict)  # By method, once finished.
+    labels: tuple[str, ...] = ()  # If there are several. Each has an inner workdir, which holds its methods.
+    is_inner: bool = False
 
 
 def read(config: Json) -> Config:
@@ -73,12 +94,20 @@ def new_config(request: Request, dataset: Dataset, problem: Problem) -> Json:
         data={name: _locate(name, value) for name, value in given(request.data).items()},
         fingerprint=fingerprint(dataset),
         label=dataset.label.name,
-        problem=problem,
+        labels=tuple(each.variable.name for each in dataset.labels),
+        problem=dataclasses.replace(problem, classes=None, class_shares=None) if dataset.labels else problem,
         ranges=feature_ranges(dataset.inputs),
         out_of_fold=bool(request.data.folds or request.data.holdout),
         network=signature_of(network, problem.spec.shape) if is_module(_plain(network)) else None,
     )
     return _as_json(config)
+
+
+def inner_config(outer: Json, label: Variable, train: np.ndarray) -> Json:
+    """That of one of several labels, whose first fold trains on the rows `train`."""
+    config, shares = read(outer), class_shares(label, train)
+    problem = dataclasses.replace(config.problem, classes=label.levels, train_rows=len(train), class_shares=shares)
+    return _as_json(dataclasses.replace(config, label=label.name, problem=problem, labels=(), is_inner=True))
 
 
 def method_entry(settings: Settings, grid: dict[str, tuple[float, ...]], runs: int) -> Json:

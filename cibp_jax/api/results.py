@@ -6,16 +6,18 @@ from typing import Any
 from cibp_jax.api import record
 from cibp_jax.api.model import Model, load
 from cibp_jax.api.saved import read_results, save_results
-from cibp_jax.api.study import read_study
+from cibp_jax.api.study import by_label, read_study
 from cibp_jax.config.data import DataOptions
 from cibp_jax.data.dataset import Dataset, Fold
+from cibp_jax.data.labels import where_known
 from cibp_jax.data.load import fingerprint
 from cibp_jax.data.table import write_csv
 from cibp_jax.engine.monitor import Monitor
 from cibp_jax.errors import UserError
 from cibp_jax.evaluation.metrics import MethodMetrics, Metrics, Results
+from cibp_jax.evaluation.records import read_record, write_record
 from cibp_jax.evaluation.runs.job import describe_data, evaluate
-from cibp_jax.evaluation.runs.predictions import predict_held_out, prediction_table
+from cibp_jax.evaluation.runs.predictions import labels_table, predict_held_out, prediction_table
 
 PREDICTIONS = "predictions.csv"
 
@@ -28,18 +30,22 @@ def report(workdir: str | Path, network: Any = None) -> Path:
     """
     model = load(workdir, network)
     with model.files.claim():
-        results, damage = _saved(model)
-        if results:
-            _draw(model, results)
+        saved = {label: _saved(each) for label, each in model.by_label.items()}
+        if all(results for results, _ in saved.values()):
+            _draw(model, {label: results for label, (results, _) in saved.items() if results})
             return model.files.report_file
         try:
-            _ = model.trained  # Says so at once if runs are unfinished.
+            for each in model.by_label.values():
+                _ = each.trained  # Says so at once if runs are unfinished.
             dataset, folds = _training_data(model)
         except UserError as error:
-            if damage:
+            if damage := " ".join(damage for _, damage in saved.values() if damage):
                 raise UserError(f"{damage} To make it again, mend this first: {error}") from error
             raise
-        write_results(model, dataset, folds, Monitor(model.workdir, quiet=False), analyse=True)
+        for each, study in zip(model.by_label.values(), by_label(dataset, folds), strict=True):
+            write_results(each, *where_known(*study), Monitor(each.workdir, quiet=False), analyse=True)
+        if dataset.labels:
+            write_joint_results(model, dataset, folds)
     return model.files.report_file
 
 
@@ -47,10 +53,11 @@ def write_results(model: Model, dataset: Dataset, folds: list[Fold], monitor: Mo
     """Writes whatever is missing, damaged or out of date."""
     data = describe_data(_data_name(model), dataset, folds, model.backbone.record.name if model.backbone else None)
     saved, damage = _saved(model)
+    draws = analyse and not model.config.get("is_inner")  # Several labels share one report.
     known = data.known, data.known_fingerprint
     if saved and known == (saved.metrics.data.known, saved.metrics.data.known_fingerprint):
-        if analyse and not model.files.report_file.exists():
-            _draw(model, saved)
+        if draws and not model.files.report_file.exists():
+            _draw(model, {data.label: saved})
         if not (model.workdir / PREDICTIONS).exists():
             _write_predictions(model, saved, dataset, folds)
         return
@@ -68,9 +75,27 @@ def write_results(model: Model, dataset: Dataset, folds: list[Fold], monitor: Mo
             for name, trained in model.trained.items():
                 results.arrays[name, "performance"] |= model.backbone.evidence(trained, dataset, folds)
     _write_predictions(model, results, dataset, folds)
+    if model.config.get("is_inner"):
+        model.files.outer.report_file.unlink(missing_ok=True)  # So that a kill cannot leave it beside newer metrics.
     save_results(model.files, results)
-    if analyse:
-        _draw(model, results)
+    if draws:
+        _draw(model, {data.label: results})
+
+
+def write_joint_results(model: Model, dataset: Dataset, folds: list[Fold]) -> None:
+    """The outer files of a job with several labels, once each label has its own."""
+    metrics = _write_joint_metrics(model)
+    if not (model.workdir / PREDICTIONS).exists():
+        leading = [each.trained[metrics[label].lead] for label, each in model.by_label.items()]
+        write_csv(labels_table(leading, dataset, folds), model.workdir / PREDICTIONS)
+    if not model.files.report_file.exists() and all(each.comparison for each in metrics.values()):
+        _draw(model, {label: found for label, each in model.by_label.items() if (found := read_results(each.files))})
+
+
+def _write_joint_metrics(model: Model) -> dict[str, Metrics]:
+    metrics = {label: read_record(each.files.metrics_file, Metrics) for label, each in model.by_label.items()}
+    write_record(model.files.metrics_file, {"labels": metrics})
+    return metrics
 
 
 def _write_predictions(model: Model, results: Results, dataset: Dataset, folds: list[Fold]) -> None:
@@ -94,10 +119,16 @@ def _saved(model: Model) -> tuple[Results | None, str]:
         return None, str(damage)
 
 
-def _draw(model: Model, results: Results) -> None:
+def _draw(model: Model, results: dict[str, Results]) -> None:
+    """`results` are those of each label."""
+    from cibp_jax.reporting.labels import write_labels_report
     from cibp_jax.reporting.training import write_training_report
 
-    write_training_report(model.files.report_file, results)
+    if len(results) > 1:
+        _write_joint_metrics(model)
+        write_labels_report(model.files.report_file, results)
+    else:
+        write_training_report(model.files.report_file, *results.values())
 
 
 def _data_name(model: Model) -> str:
@@ -108,6 +139,8 @@ def _data_name(model: Model) -> str:
 
 
 def _training_data(model: Model) -> tuple[Dataset, list[Fold]]:
+    if model.config.get("is_inner"):
+        raise UserError(f"{model.workdir} is one label of a job. Run `cibp report` on {model.files.outer.path}.")
     if record.IN_MEMORY in model.config["data"].values():
         raise UserError(f"{model.workdir} was trained on data in memory. Repeat the call to train, with report=True.")
     dataset, folds = read_study(DataOptions(**model.config["data"]), model.files, model.config)

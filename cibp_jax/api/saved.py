@@ -1,6 +1,7 @@
 """A workdir's results on disk: metrics.json, and the arrays in analysis/."""
 
 import zipfile
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -32,12 +33,16 @@ def read_results(files: Workdir) -> Results | None:
     return Results(metrics, {analysis: _read_arrays(files.arrays_file(*analysis)) for analysis in analyses})
 
 
-def summarise(files: Workdir) -> list[str]:
-    if (metrics := _evaluated(files)) is None:
-        return [f"Saved in {files.path}. When all runs have ended, `cibp report` evaluates them."]
+def summarise(files: Workdir, labels: Sequence[Workdir], refits: Sequence[str]) -> list[str]:
+    """The lines that a command prints. `labels` are the workdirs that hold the results, and `refits` are lines too."""
+    evaluated = [metrics for each in labels if (metrics := _evaluated(each))]
+    if len(evaluated) < len(labels):
+        return [*refits, f"Saved in {files.path}. When all runs have ended, `cibp report` evaluates them."]
     from cibp_jax.reporting.answer import summary_lines
 
-    return [*summary_lines(metrics), f"Report: {files.report_file}"]
+    # A blank line parts the labels.
+    lines = [line for metrics in evaluated for line in (*summary_lines(metrics), *[""] * (len(labels) > 1))]
+    return [*lines, *refits, f"Report: {files.report_file}"]
 
 
 def _evaluated(files: Workdir) -> Metrics | None:

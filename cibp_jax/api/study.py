@@ -13,7 +13,8 @@ from cibp_jax.data.dataset import Dataset, Fold, InputSpec
 from cibp_jax.data.load import load_dataset
 from cibp_jax.data.overwrite import refuse_overwrite
 from cibp_jax.data.placeholders import Missing
-from cibp_jax.data.splits import make_folds
+from cibp_jax.data.predictions import refuse_clashing_columns
+from cibp_jax.data.splits import folds_of_label, make_folds
 from cibp_jax.data.tested import Tested
 from cibp_jax.engine.workdir import Workdir
 from cibp_jax.errors import UserError
@@ -41,11 +42,24 @@ def read_study(options: DataOptions, workdir: Workdir, saved: record.Json | None
     dataset = load_dataset(_as_first_read(options, config) if config else options, workdir.path / "cache", format_1)
     if not config:
         _refuse_unread(options, dataset)
+        refuse_clashing_columns([each.variable for each in dataset.labels])
     return dataset, make_folds(dataset, options.folds, options.data_seed)
 
 
-def save_tested(workdir: Workdir, config: record.Json, dataset: Dataset, folds: list[Fold]) -> None:
-    if record.read(config).out_of_fold:
+def by_label(dataset: Dataset, folds: list[Fold]) -> list[tuple[Dataset, list[Fold]]]:
+    """The study of each label. Rows in which it is blank are still there, though no fold trains on them."""
+    return [
+        (
+            dataclasses.replace(dataset, label=label, labels=(), notes=(*notes, *dataset.notes)),
+            folds_of_label(dataset, folds, label),
+        )
+        for label, notes in dataset.labels
+    ] or [(dataset, folds)]
+
+
+def save_tested(workdir: Workdir, config: record.Json, dataset: Dataset, folds: list[Fold], refit: bool) -> None:
+    """A refit trains on the test rows of a single split too, so from then on those must be told from new rows."""
+    if refit or config.get("refits") or config.get("out_of_fold"):
         Tested.of(dataset, folds).write(tested_file(workdir))
 
 
@@ -58,6 +72,9 @@ def own_files(workdir: Workdir) -> Iterator[Path]:
     yield from (workdir.config_file, workdir.metrics_file, workdir.report_file)
     yield from (workdir.path / name for name in ("predictions.csv", "train.log"))
     yield from (path for name in ("analysis", "checkpoints") for path in (workdir.path / name).glob("*.*"))
+    yield from (
+        path for inner in workdir.path.glob("labels/*/config.json") for path in own_files(Workdir(inner.parent))
+    )
 
 
 def _as_first_read(options: DataOptions, config: record.Config) -> DataOptions:
@@ -97,6 +114,7 @@ def refuse_unread_by_reader(options: DataOptions, spec: InputSpec) -> None:
 def _refuse_unread(options: DataOptions, dataset: Dataset) -> None:
     refuse_unread_by_reader(options, dataset.spec)
     roles = [variable.name for variable in (dataset.label, *dataset.confounders, *dataset.known)]
+    roles += [each.variable.name for each in dataset.labels]
     roles += [
         name
         for name in (options.group, options.id, options.split, options.holdout, options.folds)

@@ -1,7 +1,12 @@
 """The columns in which predictions are handed to the user."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pandas as pd
+
+from cibp_jax.data.dataset import Variable
+from cibp_jax.errors import UserError
 
 
 def prediction_columns(classes: tuple[str, ...] | None, values: np.ndarray, decided: np.ndarray | None) -> pd.DataFrame:
@@ -32,6 +37,18 @@ def columns_of_label(frame: pd.DataFrame, label: str) -> pd.DataFrame:
         names = {frame.columns[-1]: f"p_{label}"}
     names = {"prediction": f"prediction_{label}"} | names
     return frame[list(names)].rename(columns=names)
+
+
+def refuse_clashing_columns(labels: Sequence[Variable]) -> None:
+    """The class b of a label a, and a 0/1 label a_b, would both be predicted in p_a_b."""
+    owners: dict[str, str] = {}
+    for label in labels:
+        empty = prediction_columns(label.levels, np.zeros((0, len(label.levels or ()))), np.zeros(0, int))
+        for name in columns_of_label(empty, label.name):
+            if owners.setdefault(name, label.name) != label.name:
+                raise UserError(
+                    f"--label: {owners[name]!r} and {label.name!r} would share the column {name}. Rename one."
+                )
 
 
 def _spellings(classes: tuple[str, ...]) -> np.ndarray:

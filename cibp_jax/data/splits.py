@@ -68,9 +68,7 @@ def make_folds(dataset: Dataset, folds: int | str | None, seed: int) -> list[Fol
 
 def keep_for_validation(dataset: Dataset, rows: np.ndarray, random: np.random.Generator) -> list[np.ndarray]:
     """`rows`, as training and validation rows."""
-    return _deal(
-        dataset, rows, (1 - VAL, VAL), random, f"Keeping some training rows for validation of {dataset.label.name!r}"
-    )
+    return _deal(dataset, rows, (1 - VAL, VAL), random, "Keeping some training rows for validation")
 
 
 def folds_of_label(dataset: Dataset, folds: Sequence[Fold], label: Variable) -> list[Fold]:
@@ -105,7 +103,9 @@ def _refuse_constant(label: Variable, folds: Sequence[Fold]) -> None:
 def split_notes(dataset: Dataset, folds: Sequence[Fold]) -> tuple[str, ...]:
     """Warnings about classes and categories that are held out but never trained on."""
     notes: list[str] = []
-    unused = [len(dataset) - sum(map(len, (part.train, part.val, *part.tests.values()))) for part in folds]
+    known = ~np.isnan(dataset.label.values)
+    parts = (np.concatenate([part.train, part.val, *part.tests.values()]) for part in folds)
+    unused = [int(known.sum() - known[rows].sum()) for rows in parts]
     if any(unused):
         notes.append(
             Caution(
@@ -116,7 +116,7 @@ def split_notes(dataset: Dataset, folds: Sequence[Fold]) -> tuple[str, ...]:
     held_out = dataset.partition and fold(dataset.partition.name)
     for variable in (dataset.label, *dataset.confounders):
         if variable.levels is not None and held_out not in fold(variable.name).split(":"):
-            found = set(np.unique(variable.values[~np.isnan(variable.values)]))
+            found = set(np.unique(variable.values[known & ~np.isnan(variable.values)]))
             unseen = set().union(*(found - set(np.unique(variable.values[part.train])) for part in folds))
             if unseen:
                 names = name_some(variable.levels[int(index)] for index in sorted(unseen))

@@ -62,7 +62,7 @@ def _share(whole: range, index: int, count: int) -> range:
 
 
 def _train_part(task: Task, runs: list[Run], width: int, part: Part, monitor: Monitor) -> None:
-    total = task.schedule.total
+    total = task.stop_at or task.schedule.total
     title = (
         f"{task.name}, run {part.runs[0]}" if len(runs) == 1 else f"{task.name}, runs {part.runs[0]}-{part.runs[-1]}"
     )
@@ -113,7 +113,7 @@ def _train_chunk(group: RunGroup, monitor: Monitor) -> None:
     group.advance()
     if group.validation_due and (validated := group.training):
         group.validate()
-        monitor.validated(task.name, group.step, task.schedule.total, validated)
+        monitor.validated(task.name, group.step, task.stop_at or task.schedule.total, validated)
     for run in began:
         if run.status == "diverged":
             monitor.warn(f"{task.name} {run} went non-finite by step {group.step} and was stopped.")

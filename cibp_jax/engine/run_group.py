@@ -72,7 +72,9 @@ class RunGroup:
         """Logs each run's figures, keeps its model if that is the best so far, and stops it if it is done."""
         task, settings = self.task, self.task.method.settings
         mine = {
-            str(slot): task.method.validate(
+            str(slot): {}
+            if task.stop_at
+            else task.method.validate(
                 self._placement.one_run(self._states.model, slot), task.held(run), task.tuning(run)
             )
             for slot, run in enumerate(self.runs)
@@ -86,6 +88,10 @@ class RunGroup:
             for name, value in (logged | {f"val/{name}": value for name, value in figures.items()}).items():
                 if math.isfinite(value):
                     run.history.setdefault(name, []).append((self.step, value))
+            if task.stop_at:
+                better[slot], run.best_step = True, self.step
+                run.status = "done" if self.step >= task.stop_at else "training"
+                continue
             run.stale += 1
             score = figures["criterion"]
             if math.isfinite(score) and (settings.keep == "last" or score < criterion(run)):

@@ -28,6 +28,7 @@ class Task:
     folds: list[Fold]
     options: JobOptions
     outdated: bool = False  # The workdir was begun when the method trained differently.
+    stop_at: int = 0  # If set, runs end at this step of the schedule and keep their last model, with no validation.
     _by_fold: dict[int, Held] = dataclasses.field(default_factory=dict)
     _prepared: dict[tuple[int, int], Prepared] = dataclasses.field(default_factory=dict)
 

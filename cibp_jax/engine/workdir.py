@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TypedDict
 
@@ -18,6 +18,7 @@ from cibp_jax.errors import UserError
 
 FORMAT_VERSION = 2
 _GATE_SECONDS = 600
+_FOLDER_LETTERS = 50
 _RESTORE = "Restore it from a copy, or train again in another --workdir. Nothing was changed."
 
 
@@ -83,6 +84,22 @@ class Workdir:
 
     def arrays_file(self, method: str, analysis: str) -> Path:
         return self.path / "analysis" / f"{method}.{analysis}.npz"
+
+    def of_labels(self, labels: Sequence[str]) -> dict[str, Workdir]:
+        """The inner workdir of each of several labels. If their folders would be alike, all are numbered.
+
+        >>> [each.path.name for each in Workdir(Path()).of_labels(["Mass", "../left lung"]).values()]
+        ['Mass', '_left_lung']
+        """
+        names = [re.sub(r"[^\w-]+", "_", label)[:_FOLDER_LETTERS] for label in labels]
+        if len({name.casefold() for name in names}) < len(names):
+            names = [f"{index}-{name}" for index, name in enumerate(names)]
+        return {label: Workdir(self.path / "labels" / name) for label, name in zip(labels, names, strict=True)}
+
+    @property
+    def outer(self) -> Workdir:
+        """The workdir that holds this one, if it is that of one of several labels."""
+        return Workdir(self.path.resolve().parent.parent)
 
     def part(self, method: str, runs: range) -> Part:
         return Part(runs, self.path / "checkpoints" / method / f"{runs[0]}-{runs[-1]}")

@@ -56,7 +56,7 @@ class Text:
     """A paragraph, or a bulleted list if given several strings."""
 
     text: str | Sequence[str]
-    kind: Literal["plain", "note", "verdict", "warning"] = "plain"
+    kind: Literal["plain", "note", "verdict", "warning", "heading"] = "plain"
 
 
 @dataclasses.dataclass(frozen=True)

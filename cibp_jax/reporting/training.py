@@ -37,6 +37,12 @@ _WEAK_BASELINE = (
 
 def write_training_report(path: str | Path, results: Results) -> None:
     """Draws only on saved results."""
+    data = results.metrics.data
+    write_page(path, f"Predicting {data.label} in {data.name}", training_sections(results))
+
+
+def training_sections(results: Results) -> list[Section]:
+    """The first is the answer."""
     metrics, arrays = results
     data, lead = metrics.data, metrics.performances[metrics.lead]
     discovered: list[Section] = []
@@ -65,8 +71,7 @@ def write_training_report(path: str | Path, results: Results) -> None:
             details |= {section.title: list(section.blocks) for section in rest}
     details["Data and settings"] = _data_blocks(metrics)
     folded = [Section(title, blocks, folded=True) for title, blocks in details.items() if blocks]
-    title = f"Predicting {data.label} in {data.name}"
-    write_page(path, title, [Section("The answer", _answer_blocks(metrics)), *discovered, *folded])
+    return [Section("The answer", _answer_blocks(metrics)), *discovered, *folded]
 
 
 def _answer_blocks(metrics: Metrics) -> list[Block]:

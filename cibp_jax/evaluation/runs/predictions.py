@@ -1,5 +1,6 @@
 """Predictions of held-out rows, each by the runs that never trained on it."""
 
+import dataclasses
 import functools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -8,8 +9,10 @@ import numpy as np
 import pandas as pd
 
 from cibp_jax.data.dataset import Dataset, Fold, Variable
-from cibp_jax.data.predictions import prediction_columns
+from cibp_jax.data.predictions import columns_of_label, prediction_columns
 from cibp_jax.data.scaling import problem_of_fold
+from cibp_jax.data.splits import folds_of_label
+from cibp_jax.data.tested import NEW, testing_folds
 from cibp_jax.engine.plan import Run
 from cibp_jax.engine.trained import Trained
 from cibp_jax.evaluation.analysis import Arrays
@@ -90,27 +93,57 @@ def predict_held_out(trained: Trained, dataset: Dataset, folds: list[Fold]) -> A
 
 def prediction_table(arrays: Arrays, problem: Problem, dataset: Dataset, folds: list[Fold]) -> pd.DataFrame:
     """What predictions.csv holds, in the order of the user's table. docs/report.md lists the columns."""
-    tests = held_out(folds[0])
+    return _identified(_held_out_columns(arrays, problem, dataset, folds), dataset, folds)
+
+
+def labels_table(trained: Sequence[Trained], dataset: Dataset, folds: list[Fold]) -> pd.DataFrame:
+    """`prediction_table` of a model for each of `dataset.labels`. Rows in which a label is blank are predicted too."""
     parts = []
-    for test in tests:
-        saved = arrays[f"{test}/rows"]
+    for model, (label, _) in zip(trained, dataset.labels, strict=True):
+        own, own_folds = dataclasses.replace(dataset, label=label), folds_of_label(dataset, folds, label)
+        if len(own_folds) < len(folds):  # No model has trained on the rows of a fold in which the label is blank.
+            blank = np.flatnonzero(testing_folds(own_folds, len(dataset)) == NEW)
+            own_folds = [fold._replace(tests=fold.tests | {"blank": blank}) for fold in own_folds]
+        columns = _held_out_columns(predict_held_out(model, own, own_folds), model.problem, own, own_folds)
+        parts.append(columns_of_label(columns, label.name))
+    return _identified(pd.concat(parts, axis=1), dataset, folds)
+
+
+def _held_out_parts(folds: list[Fold]) -> Iterator[tuple[str, Fold, str | int]]:
+    """Each held-out set of each fold, and what the column `fold` calls it. A set that all folds hold out comes once."""
+    for test in held_out(folds[0]):
         is_shared = len(folds) > 1 and test != "test"
         for index, fold in enumerate(folds[:1] if is_shared else folds):
-            rows = np.intersect1d(held_out(fold)[test], saved)
-            part = _by_row(
-                dataset, rows, saved_predictions(arrays, test, rows), problem_of_fold(problem, dataset, fold.train)
-            )
-            part.insert(0, "fold", "all" if is_shared else fold.name or index)
-            if list(tests) != ["test"]:
-                part.insert(1, "split", test)
-            parts.append(part)
-    table = pd.concat(parts).sort_index()
-    rows, label = table.index.to_numpy(), dataset.label
-    truth = np.array(label.levels, object)[label.values[rows].astype(int)] if label.levels else label.values[rows]
+            yield test, fold, "all" if is_shared else fold.name or index
+
+
+def _held_out_columns(arrays: Arrays, problem: Problem, dataset: Dataset, folds: list[Fold]) -> pd.DataFrame:
+    """`predict`'s columns, indexed by example."""
+    parts = []
+    for test, fold, _ in _held_out_parts(folds):
+        rows = np.intersect1d(held_out(fold)[test], arrays[f"{test}/rows"])
+        own = problem_of_fold(problem, dataset, fold.train)
+        parts.append(_by_row(dataset, rows, saved_predictions(arrays, test, rows), own))
+    return pd.concat(parts)
+
+
+def _identified(columns: pd.DataFrame, dataset: Dataset, folds: list[Fold]) -> pd.DataFrame:
+    """`columns`, after each row's ID, fold and labels."""
+    places = pd.concat(
+        pd.DataFrame({"fold": name, "split": test}, held_out(fold)[test]) for test, fold, name in _held_out_parts(folds)
+    )
+    places = places[["fold"]] if list(held_out(folds[0])) == ["test"] else places
+    table = places.join(columns, how="inner").sort_index()
+    rows = table.index.to_numpy()
     source_rows = rows if dataset.source_rows is None else dataset.source_rows[rows]
     ids = dataset.table[dataset.id_column].to_numpy()[rows] if dataset.id_column else source_rows + 1
-    for place, name, values in (0, dataset.id_column or "row", ids), (2 + ("split" in table), label.name, truth):
-        table.insert(place, f"{name}_given" if name in table else name, values)
+    given = [(0, dataset.id_column or "row", ids)]
+    labels = [each.variable for each in dataset.labels] or [dataset.label]
+    for place, label in enumerate(labels, 1 + places.shape[1]):
+        values = pd.Series(label.values[rows])
+        given.append((place, label.name, (values.map(dict(enumerate(label.levels))) if label.levels else values).array))
+    for place, name, cells in given:
+        table.insert(place, f"{name}_given" if name in table else name, cells)
     return table.reset_index(drop=True) if folds[0].tests else table[:0]  # Validation rows were not truly held out.
 
 
