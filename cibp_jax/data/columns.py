@@ -155,6 +155,8 @@ def read_variable(table: pd.DataFrame, name: str, options: ColumnOptions) -> Var
         if column.dtype.kind in "iuf" and not as_codes:
             missing.refuse_others(read_numbers(column), name)
         variable = Variable(name, *read_categories(column))
+        if not as_codes:
+            missing.refuse_among_categories(variable, is_label=name in label_names(table, options.label))
         count = len(variable.levels or ())
         if count > MAX_LEVELS:
             raise UserError(f"The column {name!r} has {count:,} categories. The limit is {MAX_LEVELS:,}. Is it an ID?")

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from cibp_jax.data.cells import fold, spell
-from cibp_jax.data.identifiers import is_id, is_row_number
+from cibp_jax.data.identifiers import is_counter, is_id, is_row_number
 from cibp_jax.data.naming import name_rows, name_some
 from cibp_jax.data.table import TableSource, find_column, read_table
 from cibp_jax.errors import Caution, UserError
@@ -71,6 +71,8 @@ def join(
         positions, notes = by_index(ours, theirs, what), []
         if np.array_equal(positions, np.arange(len(frame))):
             positions = _by_shared_values(table, frame.drop(columns=list(data)), what)
+        if np.array_equal(positions, np.arange(len(frame))):
+            _refuse_other_ids(table, frame.drop(columns=[*data, *keep], errors="ignore"), what)
     keys = {*pairs.values(), *_index_names(other), _SAVED_INDEX}.difference(keep)
     kept = [name for name in frame.columns if name not in keys] or list(frame.columns[-1:])
     return Joined(frame[kept].iloc[positions].reset_index(drop=True), (*frame.attrs["notes"], *notes))
@@ -216,6 +218,30 @@ def _by_shared_values(table: pd.DataFrame, other: pd.DataFrame, what: str) -> np
                 "Put an ID column in both, and pass it as --id."
             )
     return np.arange(len(table))
+
+
+def _refuse_other_ids(table: pd.DataFrame, other: pd.DataFrame, what: str) -> None:
+    """Tables that both say who their rows are, and agree on none, cannot be trusted to be in one order."""
+
+    def tells_apart(column: pd.Series) -> bool:
+        return column.dtype.kind in "iuO" and column.is_unique and not is_row_number(str(column.name))
+
+    pairs = list(_shared(table, other).items())
+    if (ours := own_id(table)) and not other.columns.empty:
+        first = other.iloc[:, 0]  # FreeSurfer heads its IDs with the name of the measure.
+        is_names = first.dtype.kind == "O" and not first.astype(str).str.contains(r"[./\\]").any()
+        if (theirs := own_id(other) or (is_names and str(first.name))) and not is_counter(other[theirs]):
+            pairs.append((ours, theirs))
+    for ours, theirs in pairs:
+        if tells_apart(table[ours]) and tells_apart(other[theirs]):
+            left, right = _keys(table[ours], other[theirs])
+            if left.equals(right):
+                return
+            raise UserError(
+                f"{what} has {name_some(right[:3])} in {theirs!r}, where the table has {name_some(left[:3])} in "
+                f"{ours!r}, so their rows cannot be paired. Give both the same IDs and pass that column as --id. "
+                f"If the rows are in the same order, delete {theirs!r} to pair them by position."
+            )
 
 
 def _positions(ours: pd.Index, theirs: pd.Index, key: str, what: str, main: str) -> np.ndarray:

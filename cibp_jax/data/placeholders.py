@@ -1,6 +1,7 @@
 """Codes that stand for a missing value: blanking those that `--missing` names, and refusing those that it does not."""
 
 import re
+import shlex
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -8,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from cibp_jax.data.cells import fold, parse_number, spell
+from cibp_jax.data.dataset import Variable
 from cibp_jax.data.identifiers import name_words
 from cibp_jax.data.naming import name_rows
 from cibp_jax.errors import UserError
@@ -15,6 +17,7 @@ from cibp_jax.errors import UserError
 _LONG_CODE = re.compile(r"(9{2,}[5-9]|8{3,}|7{3,})(\.9+)?|99\.9+|-(9+[5-9]|8{2,}|7{2,}|6{3,}|10{3,})(\.9+)?|-9\.9+")
 _SHORT_CODE = re.compile(r"-[1-9]|9[789]|88|77")
 _ROUND = re.compile(r"-?[1-9]\d?0+")
+_SPREADSHEET_ERROR = re.compile(r"#(REF|VALUE|DIV/0|NUM|NULL|SPILL|CALC|UNCALCULATED)!|#NAME\?")
 _TYPE_LIMITS = (-(2**15), -(2**31), 2**31 - 1, 2**31)
 _AGE = re.compile(r"(?!.*(day|week|month|hour))(.* )?age( .*)?")
 _OLDEST, _HUGE = 125, 1e19
@@ -63,6 +66,29 @@ class Missing(NamedTuple):
             f"{name!r} is {spelled} in {rows}, far from its other values, like a code for a missing value. "
             f"If it is one, add it to --missing, as in --missing={spelled}. If all are real, pass --missing=none."
         )
+
+    def refuse_among_categories(self, variable: Variable, is_label: bool = False) -> None:
+        """Raises for a category that stands for no value: a code among words, or a spreadsheet's error.
+
+        So does -1 beside the two classes of a label, which is how CheXpert writes an uncertain finding.
+        """
+        levels = variable.levels or ()
+        numbers = {level: number for level in levels if (number := parse_number(level)) is not None}
+        codes = [level for level, number in numbers.items() if _is_code(number)]
+        if len(numbers) == len(levels):
+            negative = [level for level in numbers if numbers[level] < 0]
+            suspects = negative if is_label and len(levels) == 3 and len(negative) == 1 and negative[0] in codes else []
+        else:
+            numbers = {level: number for level, number in numbers.items() if not np.isnan(number)}  # Such as "none".
+            suspects = codes if len(codes) == len(numbers) and len(levels) - len(codes) > 1 else []
+        suspects += [level for level in levels if _SPREADSHEET_ERROR.fullmatch(level)]
+        if suspects and not self.rest_is_real:
+            rows = name_rows(np.flatnonzero(np.isin(variable.values, [levels.index(level) for level in suspects])))
+            flag = ",".join(suspects)
+            raise UserError(
+                f"{variable.name!r} is {','.join(suspects)} in {rows}, like a code for a missing value. If it is one, "
+                f"add it to --missing, as in --missing={shlex.quote(flag)}. If it is a category, pass --missing=none."
+            )
 
     def in_features(self, features: np.ndarray, names: Sequence[str], usual: np.ndarray | None = None) -> np.ndarray:
         """(rows, features) with NaN for each named code. Refuses other codes. `usual` is (features, 2)."""

@@ -171,6 +171,7 @@ def read_partition(
         advice = " Pass --folds=10 to test several at a time." if options.holdout else ""
         raise UserError(f"{flag}={name} would make {len(levels):,} folds. The limit is {MAX_FOLDS}.{advice}")
     partition = Variable(name, values, levels)
+    Missing.of(options.missing).refuse_among_categories(partition)
     if not options.holdout:
         _refuse_straddling(table, partition, flag, groups, group_name)
     return partition

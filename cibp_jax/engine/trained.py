@@ -65,6 +65,19 @@ class Trained:
         task, runs = Task(name, method, problem, dataset, folds, JobOptions()), plan_runs(range(1), len(folds), {})
         return cls(name, method, problem, runs, unstack(task.delivered(task.solve(runs), runs), len(runs)))
 
+    def for_scoring(self, dataset: Dataset, folds: list[Fold]) -> Trained:
+        """Where validation rows must stand in for test rows, the runs without what they fitted to those rows."""
+        if folds[0].tests:
+            return self
+        task = Task(self.name, self.method, self.problem, dataset, folds, JobOptions())
+        saved = [
+            {**own, "model": self.method.without_validation(own["model"], task.held(run))}
+            if run.status == "done"
+            else own
+            for run, own in zip(self.runs, self._saved, strict=True)
+        ]
+        return dataclasses.replace(self, _saved=saved)
+
     @property
     def settings(self) -> Settings:
         return self.method.settings

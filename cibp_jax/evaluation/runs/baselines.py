@@ -20,7 +20,8 @@ MOST_ROWS = 10_000  # Of a fold's training rows, and of its validation rows. Eve
 
 def fit_unadjusted(dataset: Dataset, folds: list[Fold], problem: Problem) -> Trained:
     method = build_method("linear", Settings(), problem)
-    return Trained.solved("linear", method, problem, dataset, [_capped(fold) for fold in folds])
+    capped = [_capped(fold) for fold in folds]
+    return Trained.solved("linear", method, problem, dataset, capped).for_scoring(dataset, capped)
 
 
 def predict_from_confounders(dataset: Dataset, fold: Fold, problem: Problem) -> Output:
