@@ -70,9 +70,10 @@ def write_results(model: Model, dataset: Dataset, folds: list[Fold], monitor: Mo
     results = Results(Metrics(data, methods), {})
     if analyse:
         monitor.say(" ".join(filter(None, [damage, "Evaluating on held-out rows."])))
-        results = evaluate(results.metrics, model.trained, dataset, folds)
+        scored = {name: trained.for_scoring(dataset, folds) for name, trained in model.trained.items()}
+        results = evaluate(results.metrics, scored, dataset, folds)
         if model.backbone:
-            for name, trained in model.trained.items():
+            for name, trained in scored.items():
                 results.arrays[name, "performance"] |= model.backbone.evidence(trained, dataset, folds)
     _write_predictions(model, results, dataset, folds)
     if model.config.get("is_inner"):

@@ -50,7 +50,7 @@ def _accepted(group: type[Options], field: dataclasses.Field) -> _Source:
     if kind not in (str, int, float, bool):
         return _Source("Any")
     forms = [kind.__name__]
-    if many:
+    if many or field.name == "label":
         forms += [f"Sequence[{kind.__name__}]", "str"]
     if field.name in _PATHS:
         forms.append("PathLike[str]")

@@ -10,8 +10,8 @@ from cibp_jax.evaluation.metrics import UNADJUSTED, DataDescription, MethodMetri
 from cibp_jax.reporting.wording import SCORE_NAMES, number, p_text, setting_text, with_interval
 
 _NO_TEST_ROWS = (
-    "The split has no test rows, so these figures are for the validation rows. Those rows also chose or fitted the "
-    "model, which flatters it."
+    "The split has no test rows, so these figures are for the validation rows. Those rows may also have chosen "
+    "the model or fitted its last layer, which flatters it."
 )
 
 

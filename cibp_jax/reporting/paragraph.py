@@ -1,14 +1,15 @@
 """A methods paragraph for a paper, with this job's numbers and the references that it cites."""
 
 from cibp_jax import __version__
-from cibp_jax.evaluation.metrics import Metrics
+from cibp_jax.evaluation.metrics import MethodMetrics, Metrics
 from cibp_jax.reporting.answer import answer_lines, choice_text, name_list, unit
 
 # What each method is, to follow "We trained". A name in braces cites an entry of `_REFERENCES`.
 _METHODS = {
     "plain": "a neural network with no adjustment",
     "linear": "a ridge-penalised linear model with no adjustment",
-    "deconfound": "a model that is kept from relying on the confounders, and that needs none of them to predict",
+    "deconfound": "a cross-fitted stack of ridge regressions on fixed features, with the confounders as covariates or "
+    "their share of the score cancelled, that needs no confounder to predict",
     "debias": "a model that is kept from relying on shortcuts that it finds without confounder labels",
     "regress_out": "a linear model of inputs from which the confounders were regressed out within each fold {snoek}",
     "combat": "a linear model of inputs harmonised by ComBat within each fold {johnson}{fortin}",
@@ -29,8 +30,8 @@ _REFERENCES = {
     "belrose": "Belrose N, et al. LEACE: perfect linear concept erasure in closed form. NeurIPS 2023.",
     "fortin": "Fortin JP, et al. Harmonization of cortical thickness measurements across scanners and sites. "
     "NeuroImage 2018;167:104-120.",
-    "gyawali": "Gyawali PK, et al. Improving disentangled representation learning with the beta Bernoulli process. "
-    "ICDM 2019.",
+    "gyawali": "Gyawali PK, Knight C, Ghimire S, Horacek BM, Sapp JL, Wang L. Deep generative model with beta "
+    "Bernoulli process for modeling and learning confounding factors.",
     "holm": "Holm S. A simple sequentially rejective multiple test procedure. Scand J Stat 1979;6:65-70.",
     "johnson": "Johnson WE, Li C, Rabinovic A. Adjusting batch effects in microarray expression data using empirical "
     "Bayes methods. Biostatistics 2007;8:118-127.",
@@ -71,7 +72,7 @@ def methods_paragraph(metrics: Metrics) -> tuple[str, list[str]]:
     inputs = f"{data.spec.shape[0]:,} features" if is_table else f"inputs of {' × '.join(map(str, data.spec.shape))}"
     if data.spec.blocks:
         inputs = f"{sum(data.spec.blocks):,} features of the pretrained network {data.backbone}"
-    methods = [f"{_METHODS.get(name, 'a model').format_map(cite)} ({name})" for name in metrics.methods]
+    methods = [f"{_what(name, method).format_map(cite)} ({name})" for name, method in metrics.methods.items()]
     sentences = [
         f"We predicted {data.label} from {inputs} in {data.rows:,} {rows}"
         + f" from {groups:,} independent groups" * (groups < data.rows)
@@ -110,6 +111,15 @@ def methods_paragraph(metrics: Metrics) -> tuple[str, list[str]]:
         filter(None, [*sentences, f"The {metrics.lead} model{first.removeprefix(metrics.lead)}", *rest])
     )
     return paragraph, [f"{mark} {_REFERENCES[key]}" for key, mark in cite.items()]
+
+
+def _what(name: str, method: MethodMetrics) -> str:
+    what = _METHODS.get(name, "a model")
+    if name != "deconfound":
+        return what
+    network = "a neural network that is kept from relying on the confounders"
+    # Results of format 1 name no candidates, and were the network's alone.
+    return {"heads": what, "all": f"{what}, and {network}"}.get(method.settings.get("candidates", ""), network)
 
 
 def _design(metrics: Metrics) -> str:

@@ -22,7 +22,7 @@ TABLE = (
         patient=ROWS // 2,
         site=np.array(["a", "b", "c"])[ROWS // 2 % 3],
         mass=np.where(ROWS % 5 == 0, np.nan, X[:, 0] > 0),
-        size=3 * X[:, 1] + 50,
+        size=3 * X[:, 1] + X[:, 3] + 50,
         **{"grade, left": np.where(ROWS // 2 % 3 == 0, None, np.where(X[:, 2] > 0, "high", "low"))},
     )
 )
@@ -79,7 +79,7 @@ def test_it_resumes_and_refuses_other_labels(model):
     cibp_jax.train(**job | {"label": LABELS})
     assert len(saved) == 3 and saved == {path: path.stat().st_mtime_ns for path in saved}
     assert (model.workdir / "predictions.csv").read_text() == before
-    with pytest.raises(cibp_jax.UserError, match="differs in its .*label"):
+    with pytest.raises(cibp_jax.UserError, match=r"differs in its .*label"):
         cibp_jax.train(**job | {"label": "mass,size"})
     with pytest.raises(cibp_jax.UserError, match="overwrite"):
         model.predict(TABLE, output=model.workdir / "labels/mass/predictions.csv")

@@ -10,7 +10,7 @@ import pandas as pd
 
 from cibp_jax.data.dataset import Dataset, Fold, Variable
 from cibp_jax.data.predictions import columns_of_label, prediction_columns
-from cibp_jax.data.scaling import problem_of_fold
+from cibp_jax.data.scaling import class_shares, problem_of_fold
 from cibp_jax.data.splits import folds_of_label
 from cibp_jax.data.tested import NEW, testing_folds
 from cibp_jax.engine.plan import Run
@@ -101,12 +101,20 @@ def labels_table(trained: Sequence[Trained], dataset: Dataset, folds: list[Fold]
     parts = []
     for model, (label, _) in zip(trained, dataset.labels, strict=True):
         own, own_folds = dataclasses.replace(dataset, label=label), folds_of_label(dataset, folds, label)
-        if len(own_folds) < len(folds):  # No model has trained on the rows of a fold in which the label is blank.
-            blank = np.flatnonzero(testing_folds(own_folds, len(dataset)) == NEW)
-            own_folds = [fold._replace(tests=fold.tests | {"blank": blank}) for fold in own_folds]
         columns = _held_out_columns(predict_held_out(model, own, own_folds), model.problem, own, own_folds)
+        if len(own_folds) < len(folds):
+            columns = pd.concat([columns, _untested_columns(model, own, own_folds)])
         parts.append(columns_of_label(columns, label.name))
     return _identified(pd.concat(parts, axis=1), dataset, folds)
+
+
+def _untested_columns(trained: Trained, dataset: Dataset, folds: list[Fold]) -> pd.DataFrame:
+    """The rows of folds in which the label is wholly blank. No run trained on them, so all runs predict them."""
+    rows = np.flatnonzero(testing_folds(folds, len(dataset)) == NEW)
+    arrays = predict_held_out(trained, dataset, [fold._replace(tests={"test": rows}) for fold in folds])
+    shares = np.mean([class_shares(dataset.label, fold.train) or () for fold in folds], axis=0)
+    problem = dataclasses.replace(trained.problem, class_shares=tuple(shares))
+    return _by_row(dataset, rows, saved_predictions(arrays, "test", rows), problem)
 
 
 def _held_out_parts(folds: list[Fold]) -> Iterator[tuple[str, Fold, str | int]]:
