@@ -33,8 +33,11 @@ def plain_criterion(outputs: Outputs, held: Held, problem: Problem) -> dict[str,
 
 def balanced_criterion(outputs: Outputs, held: Held, problem: Problem) -> dict[str, float]:
     """`BalancedLoss` of the scores."""
-    balanced = held.once("balanced loss", lambda: BalancedLoss.of(validation_rows(held), problem))
-    return plain_criterion(outputs, held, problem) | balanced(outputs["scores"])
+    return plain_criterion(outputs, held, problem) | balanced_loss(held, problem)(outputs["scores"])
+
+
+def balanced_loss(held: Held, problem: Problem) -> BalancedLoss:
+    return held.once("balanced loss", lambda: BalancedLoss.of(validation_rows(held), problem))
 
 
 CRITERIA: dict[str, Criterion] = {"plain": plain_criterion, "balanced": balanced_criterion}
@@ -62,6 +65,11 @@ class BalancedLoss:
         overall = residuals(c, np.ones((len(rows), 1)))
         slopes = np.linalg.solve(within.T @ within + 0.1 * np.eye(c.shape[1]), within.T)
         return cls(rows.y, balanced_weights(rows, problem), slopes, overall - within, problem)
+
+    @property
+    def effective_rows(self) -> float:
+        """Kish's: how many rows of equal weight would give the loss as precisely."""
+        return float(len(self.y) / np.mean(self.weights**2))
 
     def __call__(self, scores: np.ndarray) -> dict[str, float]:
         scores = scores.astype(np.float64)

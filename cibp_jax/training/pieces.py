@@ -12,6 +12,7 @@ from jax import Array
 
 from cibp_jax.core.batch_axis import across_devices
 from cibp_jax.core.minmax import descend
+from cibp_jax.nets.instance_norm import TAPS
 from cibp_jax.protocol import Batch, Held, Outputs, Prepared, Problem, State, Step, Tree
 
 type Terms = dict[str, Array]
@@ -67,6 +68,7 @@ class Forward(NamedTuple):
     batches: Mapping[str, Batch]  # Every batch of the step, with `network` and `model` to run on them.
     network: Network
     model: Tree
+    taps: Tree  # What the network's layers have left for penalties to read.
 
 
 class Sampler(NamedTuple):
@@ -75,6 +77,7 @@ class Sampler(NamedTuple):
     name: str
     size: int | None  # None for --batch_size.
     prepare: Prepare
+    task_batch: Callable[[Mapping[str, Batch], Step], Batch] | None = None  # Takes the place of the "task" batch.
 
 
 class Transform(NamedTuple):
@@ -125,6 +128,7 @@ class Learner:
     decay: Callable[[Step], Array]  # The factor on the learning rate.
     loss: Loss
     penalties: tuple[Penalty, ...]
+    samplers: tuple[Sampler, ...] = ()
 
     def init(self, key: Array, context: Tree) -> State:
         model = self.network.init(key, context)
@@ -135,11 +139,17 @@ class Learner:
         return self.update(state, found.grads, found.stats, step), found.terms
 
     def gradients(self, model: Tree, batches: Mapping[str, Batch], step: Step) -> Gradients:
+        for sampler in self.samplers:
+            if sampler.task_batch:
+                batches = {**batches, "task": sampler.task_batch(batches, step)}
+
         def objective(params: Tree) -> tuple[Array, Tree]:
             moved = {**model, "params": params}
             features, stats = self.network.features(moved, batches["task"], step)
             scores = self.network.scores(moved, features)
-            forward = Forward(batches["task"], features, scores, step, batches, self.network, moved)
+            forward = Forward(
+                batches["task"], features, scores, step, batches, self.network, moved, stats.pop(TAPS, {})
+            )
             total = task = self.loss.value(forward)
             logged = {"task": task} if self.penalties else {}
             for penalty in self.penalties:

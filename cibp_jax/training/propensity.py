@@ -13,6 +13,7 @@ _RIDGES = (1e6, 30.0, 3.0, 0.3, 0.03)
 _MARGIN = 2.0  # The nats by which a fit must beat a flat one, which the first ridge stands for.
 _SEARCH_ROWS, _FIT_ROWS = 3000, 30_000
 _LOWEST_RATIO = 0.01  # Bounds the weight of a row in a nearly empty cell.
+_RARE_RATIO = 0.03
 
 
 class Propensity(NamedTuple):
@@ -22,6 +23,9 @@ class Propensity(NamedTuple):
     bias: Any
     shares: Any  # Of each class.
     edges: Any  # Between the bands. Empty if the label has classes.
+    # A ratio below `threshold` is replaced by `pooled`. By default that is a floor.
+    threshold: Any = _LOWEST_RATIO
+    pooled: Any = _LOWEST_RATIO
 
     def classes(self, y: Any) -> Any:
         return (y[:, None] > self.edges).sum(1) if len(self.edges) else y
@@ -29,9 +33,10 @@ class Propensity(NamedTuple):
     def log_ratios(self, c: Any, c_known: Any, problem: Problem) -> Any:
         """log p(class | c) / p(class), as (rows, classes)."""
         xp = c.__array_namespace__()
-        logits = _expand(c, c_known, problem) @ self.kernel + self.bias
+        logits = confounder_design(c, c_known, problem) @ self.kernel + self.bias
         odds = xp.exp(logits - logits.max(1, keepdims=True))
-        return xp.log(xp.maximum(odds / odds.sum(1, keepdims=True) / self.shares, _LOWEST_RATIO))
+        ratios = odds / odds.sum(1, keepdims=True) / self.shares
+        return xp.log(xp.where(ratios < self.threshold, self.pooled, ratios))
 
     def weights(self, y: Any, c: Any, c_known: Any, problem: Problem) -> Any:
         """Overlap weights (Li and Li, 2019): values of c that some class never has count for little."""
@@ -46,7 +51,7 @@ def fit_propensity(rows: Rows, problem: Problem) -> Propensity:
     edges = np.zeros(0) if problem.classes else np.quantile(rows.y, np.arange(1, _BANDS) / _BANDS)
     count = len(problem.classes) if problem.classes else _BANDS
     classes = Propensity(None, None, None, edges).classes(rows.y)
-    design = _expand(rows.c, rows.c_known, problem).astype(np.float64)
+    design = confounder_design(rows.c, rows.c_known, problem).astype(np.float64)
     groups = np.unique(rows.groups, return_inverse=True)[1]
     # A group counts as one observation, since its rows usually share their label and confounders.
     weights = np.full(len(rows), (groups.max() + 1) / len(rows))
@@ -83,12 +88,34 @@ def training_propensity(held: Held, problem: Problem) -> Propensity:
     return held.once("propensity", lambda: fit_propensity(held.train, problem))
 
 
+def unfloored_propensity(held: Held, problem: Problem) -> Propensity:
+    """`training_propensity` for extreme associations. Nearly empty cells share the one ratio that they have together.
+
+    Each alone has too few rows to tell. Its weights are too wild to count a loss by, but rows can be drawn by them.
+    """
+
+    def fit() -> Propensity:
+        rows, propensity = held.train, training_propensity(held, problem)
+        rare = propensity.log_ratios(rows.c, rows.c_known, problem) < np.log(_RARE_RATIO)
+        found, expected = rare[np.arange(len(rows)), propensity.classes(rows.y)].sum(), (rare @ propensity.shares).sum()
+        pooled = min((found + 1) / (expected + 1), _RARE_RATIO)
+        return propensity._replace(threshold=np.float32(_RARE_RATIO), pooled=np.float32(pooled))
+
+    return held.once("unfloored propensity", fit)
+
+
+def overlap_weights(held: Held, problem: Problem) -> np.ndarray:
+    """The training rows' weights under `unfloored_propensity`."""
+    rows = held.train
+    return unfloored_propensity(held, problem).weights(rows.y, rows.c, rows.c_known, problem).astype(np.float64)
+
+
 def with_gaps(rows: Rows) -> np.ndarray:
     """The confounders' columns, NaN where missing."""
     return np.where(rows.c_known > 0, rows.c, np.nan).astype(np.float64)
 
 
-def _expand(c: Any, c_known: Any, problem: Problem) -> Any:
+def confounder_design(c: Any, c_known: Any, problem: Problem) -> Any:
     """The confounders' columns, whether each is missing, and bends in the continuous ones."""
     xp = c.__array_namespace__()
     starts = np.array([confounder.start for confounder in problem.confounders])

@@ -9,7 +9,7 @@ import numpy as np
 
 from cibp_jax.protocol import Problem, Rows
 from cibp_jax.statistics.ridge import Head, Ridge
-from cibp_jax.training.propensity import _expand
+from cibp_jax.training.propensity import confounder_design
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -31,7 +31,7 @@ class Regressions:
         """(rows, columns): the confounders, whether each is missing, and bends in the continuous ones."""
         if not self.problem.confounders:
             return self.label[:, :0]
-        columns = _expand(self.rows.c, self.rows.c_known, self.problem).astype(np.float64)
+        columns = confounder_design(self.rows.c, self.rows.c_known, self.problem).astype(np.float64)
         return columns[:, np.ptp(columns, axis=0) > 0]
 
     @functools.cached_property

@@ -12,6 +12,7 @@ from jax import Array
 from cibp_jax.config.settings import TRAINING_SETTINGS, Settings, SupervisedSettings
 from cibp_jax.errors import UserError
 from cibp_jax.nets.features import feature_network, network_settings
+from cibp_jax.nets.instance_norm import TAPS
 from cibp_jax.nets.mlp import Head
 from cibp_jax.protocol import Batch, Held, Method, Prepared, Problem, Step, Tree
 from cibp_jax.statistics.linear_fit import row_losses
@@ -63,7 +64,7 @@ def supervised(
     for transform in transforms:
         network = transform.wrap(network)
     decay = decay or functools.partial(learning_rate_decay, settings)
-    learner = Learner(network, optimizer or _optimizer(settings), decay, loss, tuple(penalties))
+    learner = Learner(network, optimizer or _optimizer(settings), decay, loss, tuple(penalties), tuple(samplers))
 
     def prepare(held: Held) -> Prepared:
         parts = [piece.prepare(held) for piece in (*samplers, *transforms, loss, *penalties)]
@@ -127,7 +128,7 @@ def _network(body: nn.Module, settings: Settings, problem: Problem) -> Network:
         variables = {"params": model["params"]["features"], **model["stats"]}
         if step is None:
             return body.apply(variables, batch.x), model["stats"]
-        rngs, mutable = {"dropout": step.key}, list(model["stats"])
+        rngs, mutable = {"dropout": step.key}, [*model["stats"], TAPS]
         found, stats = body.apply(variables, batch.x, True, step.axis_name, rngs=rngs, mutable=mutable)
         return found, dict(stats)
 

@@ -79,30 +79,8 @@ def test_the_criterion_prefers_the_scores_that_ignore_the_confounder():
 def test_inputs_lose_only_a_confounder_that_goes_with_the_label(association, erased):
     y, c = confounded(False, True, association)
     rows, problem = rows_of(y, c, np.random.default_rng(1).normal(size=(ROWS, 6)) + np.outer(c, 3 * np.eye(6)[2]))
-    after = input_eraser.apply(input_eraser.fit(rows, problem)[0], rows.inputs())
+    after = input_eraser.apply(input_eraser.fit(rows, problem), rows.inputs())
     assert (after[:, 2].std() < 0.1) == erased
-
-
-@pytest.mark.parametrize(("gain", "hum"), [(1.5, 0), (1, 0), (1, 20), (0.7, 20)])
-def test_a_gain_is_measured_and_a_pattern_is_not_taken_for_one(gain, hum):
-    rng = np.random.default_rng(0)
-    y = rng.integers(2, size=ROWS)
-    site = np.where(rng.random(ROWS) < 0.9, y, 1 - y)
-    x = rng.normal(size=(ROWS, 24)) * (1 + y[:, None]) * gain ** site[:, None]
-    x += hum * site[:, None] * rng.normal(size=(ROWS, 3)) @ rng.normal(size=(3, 24))
-    gains = input_eraser.fit(*rows_of(y, site, x))[1]
-    assert gains[1] - gains[0] == pytest.approx(np.log(gain), abs=0.06)
-
-
-def test_shuffled_gains_say_nothing_of_the_site_on_one_device_or_two():
-    site = np.random.default_rng(0).integers(2, size=ROWS)
-    batch, gains = Batch(2.0 ** site[:, None], None, np.eye(2)[site], None), np.log([1, 2])
-    whole = input_eraser.with_other_gains(gains, batch, None).x[:, 0]
-    assert abs(np.corrcoef(whole, site)[0, 1]) < 0.06
-    np.testing.assert_allclose(np.sort(whole), np.sort(batch.x[:, 0]), rtol=1e-5)
-    halves = jax.tree.map(lambda array: array.reshape(2, ROWS // 2, -1), batch)
-    split = jax.vmap(lambda half: input_eraser.with_other_gains(gains, half, "rows").x, axis_name="rows")(halves)
-    np.testing.assert_allclose(split.ravel(), whole, rtol=1e-5)
 
 
 def test_the_linear_fits_are_scikit_learns():
