@@ -8,7 +8,7 @@ import pandas as pd
 
 # Among words, only these are missing: "None" and "unknown" may well be categories.
 MISSING_WORDS = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "<na>", "\\n"})
-MISSING_NUMBERS = MISSING_WORDS | {"none", "unknown", "missing", "n.a.", ".", "-", "--", "–", "—", "?"}
+MISSING_NUMBERS = MISSING_WORDS | {"none", "unknown", "missing", "nat", "#null!", "n.a.", ".", "-", "--", "–", "—", "?"}
 UNCALCULATED = "#UNCALCULATED!"  # Stands for a spreadsheet formula whose value the file does not hold.
 
 _SPACE = "['’ \u00a0\u202f]"
@@ -29,6 +29,7 @@ _LEDGER_NEGATIVE = re.compile(r"\(([\d,]+\.\d+)\)|([\d,]+\.\d+)-")  # Without a 
 _PAIR = re.compile(r"\d,1?\d|1\d,1\d")
 _NUMBERED_CODE = re.compile(r"\d+\.[1-9]\d{0,2}")
 _DATE = re.compile(r"(.*?\d)(?:[T, ]+(\d\d?:\d\d.*))?")
+_BETWEEN_DATE_PARTS = re.compile(r"[-/., ]+|(?<=\d)(?=[A-Za-z])|(?<=[A-Za-z])(?=\d)")  # SAS writes 01JAN2020.
 _DATE_ORDERS = ("%Y %m %d", "%Y %b %d", *(f"{start} {year}" for year in ("%Y", "%y") for start in _DAY_AND_MONTH))
 _LAST_SHORT_YEAR = 2039  # A year such as 45 may be a birth in 1945.
 _INVISIBLE = dict.fromkeys(map(ord, "\0\u200b\ufeff"))
@@ -75,7 +76,7 @@ def parse_dates(words: list[str]) -> pd.DatetimeIndex | None:
     """
     standard = pd.to_datetime(words, format="ISO8601", utc=True, errors="coerce")
     parts = pd.Series(words, dtype=object).str.extract(f"^{_DATE.pattern}$")
-    days = parts[0].str.replace(r"[-/., ]+", " ", regex=True).where(standard.isna())
+    days = parts[0].str.replace(_BETWEEN_DATE_PARTS, " ", regex=True).where(standard.isna())
     readings = {order: pd.to_datetime(days, format=order, utc=True, errors="coerce") for order in _DATE_ORDERS}
     most = max(reading.count() for reading in readings.values())
     if not most:

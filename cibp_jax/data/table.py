@@ -112,7 +112,13 @@ def _locate(source: str | os.PathLike[str]) -> tuple[Path, str | None]:
 def _from_frame(frame: pd.DataFrame) -> pd.DataFrame:
     index_columns = [name for name in frame.index.names if name is not None and name not in frame.columns]
     frame = frame.reset_index(index_columns) if index_columns else frame
-    return frame.set_axis([str(name).strip() for name in frame.columns], axis="columns")
+    frame = frame.set_axis([str(name).strip() for name in frame.columns], axis="columns")
+    for position, dtype in enumerate(frame.dtypes):
+        if dtype.kind == "m":
+            frame.isetitem(position, (frame.iloc[:, position] / pd.Timedelta(days=1)).to_numpy(float, na_value=np.nan))
+        elif isinstance(dtype, pd.ArrowDtype):  # These lack much of NumPy's arithmetic.
+            frame.isetitem(position, pd.Series(frame.iloc[:, position].to_numpy(), frame.index))
+    return frame
 
 
 def _from_file(path: Path, sheet: str | None) -> Sheet:

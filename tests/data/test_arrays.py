@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.sparse import csr_array
 
 from cibp_jax.config.data import DataOptions
 from cibp_jax.data.dataset import InputSpec
@@ -52,3 +53,9 @@ def test_columns_stand_for_an_array_only_in_an_order_that_is_stated():
         np.testing.assert_array_equal(load_new_rows(table, inputs, spec).inputs, frame[["a", "b"]])
     with pytest.raises(UserError, match="order of these columns"):
         load_new_rows(frame, "*", unnamed)
+
+
+def test_masked_values_are_missing_and_a_sparse_matrix_is_filled_in():
+    values = np.array([[1, -9999], [0, 4]])
+    np.testing.assert_array_equal(read_array(np.ma.masked_less(values, 0), gaps=True), [[1, np.nan], [0, 4]])
+    np.testing.assert_array_equal(read_array(csr_array(values)), values)

@@ -266,3 +266,19 @@ def test_dates_with_two_readings(words):
 def test_ledger_negatives_and_full_width_digits_are_numbers_and_grades_are_not(tmp_path):
     table = read_text(tmp_path, "a,grade\n(1.25),(1)\n2.5-,2-\n２１．７,3\n")
     assert table.to_dict("list") == {"a": [-1.25, -2.5, 21.7], "grade": ["(1)", "2-", "3"]}
+
+
+def test_arrow_columns_and_durations_are_plain_numbers():
+    frame = pd.DataFrame({"a": [0.5, None, 2], "n": [1, 2, 3], "stay": pd.to_timedelta([12, None, 48], unit="h")})
+    given = frame.convert_dtypes(dtype_backend="pyarrow").set_axis([7, 7, 5])
+    pd.testing.assert_frame_equal(read_table(given), frame.assign(stay=frame.a))
+    assert isinstance(given.a.dtype, pd.ArrowDtype)
+
+
+@pytest.mark.parametrize("end", ["\x1a", "# made today\n"])
+def test_an_end_mark_or_a_closing_comment_is_no_row(tmp_path, end):
+    assert read_text(tmp_path, f"a,b\n1,2\n3,4\n{end}").to_numpy().tolist() == [[1, 2], [3, 4]]
+
+
+def test_whole_numbers_that_repeat_are_no_header(tmp_path):
+    assert read_text(tmp_path, "0 2 0\n1 1 2\n").to_numpy().tolist() == [[0, 2, 0], [1, 1, 2]]

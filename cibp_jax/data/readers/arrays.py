@@ -47,7 +47,7 @@ def read_array(source: Any, gaps: bool = False) -> np.ndarray:
     match = _ARRAY_FILE.fullmatch(os.fspath(source)) if isinstance(source, str | os.PathLike) else None
     where = f"--inputs={source}" if match else "--inputs"
     try:
-        array = _open(Path(os.path.expanduser(match[1] or match[2])), match[3]) if match else np.asarray(source)
+        array = _open(Path(os.path.expanduser(match[1] or match[2])), match[3]) if match else _dense(source)
     except UserError:
         raise
     except OSError as error:
@@ -66,6 +66,17 @@ def read_array(source: Any, gaps: bool = False) -> np.ndarray:
     if array.dtype.kind == "b":
         return array.view(np.uint8)
     return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
+
+
+def _dense(source: Any) -> np.ndarray:
+    """What NumPy makes of an object, except that masked values are missing and a sparse matrix is filled in."""
+    if np.ma.is_masked(source):
+        return source.astype(np.result_type(source, np.float32)).filled(np.nan)
+    if hasattr(source, "toarray"):
+        if math.prod(source.shape) * source.dtype.itemsize > MAX_NPZ_BYTES:
+            raise UserError(f"The sparse --inputs would fill over {MAX_NPZ_BYTES / 2**30:g} GiB. Use fewer columns.")
+        return source.toarray()
+    return np.asarray(source)
 
 
 def arrange(array: np.ndarray, options: DataOptions) -> tuple[np.ndarray, InputSpec, str]:

@@ -82,7 +82,15 @@ def _open_text(path: Path) -> TextIO:
     if not matches:
         raise UserError(f'{path} is not UTF-8, UTF-16 or Windows-1252 text. Save it as "CSV UTF-8", xlsx or Parquet.')
     best = max(matches, key=lambda match: (match.encoding in ("utf_8", "utf_16"), "\n" in str(match)))
-    return io.TextIOWrapper(io.BytesIO(best.output()), encoding="utf-8-sig")
+    return io.TextIOWrapper(io.BytesIO(_without_footer(best.output())), encoding="utf-8-sig")
+
+
+def _without_footer(text: bytes) -> bytes:
+    """Drops DOS's end mark, and the comment that `numpy.savetxt` writes below the rows."""
+    text = text.removesuffix(b"\x1a")
+    start = text.rfind(b"\n", 0, -1) + 1
+    is_note = start and text.startswith(b"# ", start) and not re.search(rb"[\t;|,\"]", text[start:])
+    return text[:start] if is_note else text
 
 
 def _split(lines: Any, separator: str) -> Any:

@@ -88,10 +88,12 @@ def _commented_names(above: Sequence[str], first: Sequence[str], below: Sequence
 
 
 def _are_measurements(row: Sequence[str]) -> bool:
-    """Numbers with fractions are no names, unless they rise as wavelengths do."""
-    if not all(map(_is_number, row)) or not any("." in cell for cell in row):
+    """Numbers are no names if they have fractions, unless they rise as wavelengths do, or if they repeat."""
+    if not all(map(_is_number, row)):
         return False
     numbers = [parse_number(cell.strip()) or 0 for cell in row]
+    if not any("." in cell for cell in row):
+        return len(set(numbers)) < len(numbers)
     return len(row) < 8 or "e" in row[0] or any(left >= right for left, right in itertools.pairwise(numbers))
 
 
