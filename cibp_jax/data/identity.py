@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +16,7 @@ from cibp_jax.errors import Caution, UserError
 
 _SAVED_INDEX = "Unnamed: 0"
 _ID_COLUMNS, _MOST_WORDS = 3, 30  # Tools write the subject or its path in their first columns.
+_LEAST_SERIAL = 1000
 
 
 class Joined(NamedTuple):
@@ -162,23 +163,45 @@ def _columns_by_value(table: pd.DataFrame, other: pd.DataFrame, id_column: str |
 
 
 def _ids_inside(table: pd.DataFrame, other: pd.DataFrame, id_column: str | None) -> tuple[str, pd.DataFrame] | None:
-    """The table's ID column, and the IDs found in longer cells of `other`, such as sub-01_T1 or scans/sub-01.nii."""
-    name = find_column(table, id_column) if id_column else own_id(table)
-    if name is None or table[name].dtype.kind != "O":
-        return None
-    ids = set(table[name].astype(str))
-
-    def find(cell: object) -> str:
-        words = list(re.finditer(r"[^\W_]+", str(cell)))[:_MOST_WORDS]
-        spans = (
-            str(cell)[first.start() : last.end()] for first, last in itertools.combinations_with_replacement(words, 2)
-        )
-        return max((span for span in spans if span in ids), key=len, default=str(cell))
-
-    for theirs in other.columns[:_ID_COLUMNS]:
-        if other[theirs].dtype.kind == "O" and len(ids.intersection(found := other[theirs].map(find))) >= len(ids) / 2:
-            return name, found.to_frame()
+    """The table's ID column, and its IDs as `other` spells them otherwise: SUB_01, sub-01_T1 or scans/sub-01.nii."""
+    names = [find_column(table, id_column)] if id_column else _names_of_rows(table)
+    for ours, theirs in itertools.product(names, _names_of_rows(other)):
+        left, right = ([spell(cell) for cell in column.tolist()] for column in (table[ours], other[theirs]))
+        for found in _respellings(left, right):
+            if len(set(left).intersection(found)) >= len(left) / 2:
+                return ours, pd.DataFrame({theirs: found})
     return None
+
+
+def _names_of_rows(table: pd.DataFrame) -> list[str]:
+    """The first few columns that tell rows apart. Small numbers do not count: any path may hold one by chance."""
+    names = (name for name, column in table.items() if _identifies(column) and column.is_unique)
+    return [name for name in names if table[name].dtype.kind == "O" or table[name].min() >= _LEAST_SERIAL][:_ID_COLUMNS]
+
+
+def _respellings(ours: list[str], theirs: list[str]) -> Iterator[list[str]]:
+    """`theirs`, spelled as the one of `ours` that each holds, that holds it, or that has the same file name."""
+    by_words = {_words(cell): cell for cell in ours}
+    yield [by_words.get(_longest_run(cell, by_words), cell) for cell in theirs]
+    known = set(map(_words, theirs))
+    holders = {_longest_run(cell, known): cell for cell in ours}
+    yield [holders.get(_words(cell), cell) for cell in theirs]
+    by_file = {_file_name(cell): cell for cell in ours}
+    yield [by_file.get(_file_name(cell), cell) for cell in theirs]
+
+
+def _words(cell: str) -> tuple[str, ...]:
+    return tuple(re.findall(r"[^\W_]+", cell.casefold())[-_MOST_WORDS:])
+
+
+def _longest_run(cell: str, known: Collection[tuple[str, ...]]) -> tuple[str, ...]:
+    words = _words(cell)
+    runs = (words[start:stop] for start, stop in itertools.combinations(range(len(words) + 1), 2))
+    return max((run for run in runs if run in known), key=lambda run: len("".join(run)), default=())
+
+
+def _file_name(cell: str) -> str:
+    return re.split(r"[/\\]", cell)[-1]
 
 
 def _by_columns(
@@ -207,8 +230,6 @@ def _by_columns(
 def _by_shared_values(table: pd.DataFrame, other: pd.DataFrame, what: str) -> np.ndarray:
     """Pairs by position, unless a column of both tables has the same values in another order."""
     for ours, theirs in _shared(table, other).items():
-        if table[ours].dtype.kind == "f":
-            continue
         left, right = _keys(table[ours], other[theirs])
         if not left.equals(right) and left.sort_values().equals(right.sort_values()):
             if left.is_unique:

@@ -15,14 +15,16 @@ from cibp_jax.data.naming import name_rows
 from cibp_jax.errors import UserError
 
 _LONG_CODE = re.compile(r"(9{2,}[5-9]|8{3,}|7{3,})(\.9+)?|99\.9+|-(9+[5-9]|8{2,}|7{2,}|6{3,}|10{3,})(\.9+)?|-9\.9+")
-_SHORT_CODE = re.compile(r"-[1-9]|9[789]|88|77")
+_SHORT_CODE = re.compile(r"-[1-9]|9[789]|88|77|255")
 _ROUND = re.compile(r"-?[1-9]\d?0+")
 _SPREADSHEET_ERROR = re.compile(r"#(REF|VALUE|DIV/0|NUM|NULL|SPILL|CALC|UNCALCULATED)!|#NAME\?")
-_TYPE_LIMITS = (-(2**15), -(2**31), 2**31 - 1, 2**31)
-_AGE = re.compile(r"(?!.*(day|week|month|hour))(.* )?age( .*)?")
+_TYPE_LIMITS = (-(2**15), 2**15 - 1, 2**16 - 1, -(2**31), 2**31 - 1, 2**31, 2**32 - 1, 2**32)
+_NO_AGE_IN_YEARS = r"day|week|month|hour|gestat|diff|gap|delta|change|accel|resid|cent|\b(d|wks?|mos?|z)\b"
+_AGE = re.compile(rf"(?!.*({_NO_AGE_IN_YEARS}))(.* )?age( .*)?")
 _OLDEST, _HUGE = 125, 1e19
 _MOST_CODES = 5  # At each end of a column.
 _MANY_VALUES = 15
+_LOWEST_ON_A_SCALE = -7  # Ratings and copy numbers go below zero, but not so far.
 _BLOCK_VALUES = 2**24
 
 
@@ -152,10 +154,16 @@ def find_placeholders(values: np.ndarray, name: str = "", usual: tuple[float, fl
         elif is_age and value % 1 == 0:
             is_code = (value > _OLDEST and gap > 0.25) or (value < 0 and continuous)
         elif _SHORT_CODE.fullmatch(text):
-            apart = (continuous and alone_below_zero and gap > 0.25) or gap > 3
-            is_code = count > 2 and apart and not _is_skewed(values, width)
+            # One or two such values must lie further out to be told from real outliers.
+            below, beyond = (0.25, 3) if count > 2 else (1, 10)
+            on_a_scale = value > _LOWEST_ON_A_SCALE and (
+                np.isin([-3, -2, -1, 0], distinct).all() or (not continuous and (low == 0 or distinct[0] == -high))
+            )
+            cannot_be_real = alone_below_zero and not on_a_scale
+            is_code = gap > (below if cannot_be_real else beyond) and not _is_skewed(values, width)
         else:
-            is_code = bool(_ROUND.fullmatch(text)) and continuous and count > 2 and gap > 2
+            is_full_percentage = value == 100 and distinct[0] >= 0 and distinct[-1] == 100
+            is_code = bool(_ROUND.fullmatch(text)) and continuous and count > 2 and gap > 2 and not is_full_percentage
         if is_code:
             found.append(value)
     return found
@@ -187,11 +195,12 @@ def _joins(value: float, edge: float, width: float) -> bool:
 
 def _is_code(value: float) -> bool:
     text = _spell(value)
-    return bool(_LONG_CODE.fullmatch(text) or _SHORT_CODE.fullmatch(text)) or value in _TYPE_LIMITS
+    spelled_as_one = _LONG_CODE.fullmatch(text) or _SHORT_CODE.fullmatch(text)
+    return bool(spelled_as_one) or value in _TYPE_LIMITS or abs(value) >= _HUGE
 
 
 def _may_be_code(value: float) -> bool:
-    return _is_code(value) or abs(value) >= _HUGE or bool(_ROUND.fullmatch(_spell(value)))
+    return _is_code(value) or bool(_ROUND.fullmatch(_spell(value)))
 
 
 def _is_skewed(values: np.ndarray, width: float) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from cibp_jax.data.dataset import Dataset, Variable
 from cibp_jax.data.naming import name_some
@@ -131,6 +132,7 @@ def range_warnings(inputs: np.ndarray, scaling: Scaling, problem: Problem, extra
     far = distance > (1 if problem.unit_range else _FAR_DEVIATIONS)
     if inputs.ndim == 2:  # One feature in smaller units huddles at what was 0.
         far |= faint & varies & (distance > 1) & ~np.isnan(sample).any(0)
+        far |= _in_other_units(sample, scaling) & (len(sample) >= _FEWEST_VALUES)
     if faint.all():
         finding, clear = "the inputs vary far less than those seen in training", varies.any()
     elif far.any():
@@ -145,6 +147,23 @@ def range_warnings(inputs: np.ndarray, scaling: Scaling, problem: Problem, extra
             "they are right."
         )
     return [Caution(f"{finding}. Check their units and scale.")]
+
+
+def _in_other_units(features: np.ndarray, scaling: Scaling) -> np.ndarray:
+    """Which features have left their range, with mean and spread scaled alike or with both standardised.
+
+    Another population shifts a feature, but seldom multiplies its mean and its spread by one factor.
+    """
+    given = pd.DataFrame(features)
+    mean, spread = given.mean().to_numpy(), given.std().to_numpy()
+    with np.errstate(divide="ignore", invalid="ignore"):
+        shift = np.abs(mean - scaling.x_shift) / scaling.x_scale
+        factor, stretch = np.log(mean / scaling.x_shift), np.log(spread / scaling.x_scale)
+        alike = np.abs(factor - stretch) < np.log(1.4)
+    # A skewed feature lies under two deviations from 0, so smaller units cannot move it far.
+    scaled = alike & ((shift > 4) & (np.abs(factor) > np.log(2)) | (shift > 1) & (factor < -np.log(8)))
+    standardised = (shift > 3) & (np.abs(mean) < 0.01) & (np.abs(spread - 1) < 0.05)
+    return (scaled | standardised) & (scaling.x_scale > 0)
 
 
 def _is_picture(dataset: Dataset, train: np.ndarray) -> bool:

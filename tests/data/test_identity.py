@@ -30,6 +30,22 @@ FORMS = {
         .rename(columns={"subject_id": "Image"})
         .reset_index(drop=True),
     ),
+    "paths in the table": lambda t, f: (
+        t.assign(image="mri/" + t.subject_id + ".png").drop(columns="subject_id").reset_index(drop=True),
+        f.reset_index(drop=True),
+    ),
+    "another folder": lambda t, f: (
+        each.assign(**{name: f"/{name}/" + each.subject_id + ".png"}).drop(columns="subject_id").reset_index(drop=True)
+        for each, name in ((t, "image"), (f, "path"))
+    ),
+    "numbers inside a path": lambda t, f: (
+        t.assign(subject_id=t.index + 7000),
+        f.assign(path=f.index.map("/7{:03}/t1.nii".format)).drop(columns="subject_id").reset_index(drop=True),
+    ),
+    "another case": lambda t, f: (
+        t,
+        f.assign(Subject=f.subject_id.str.lower()).drop(columns="subject_id").reset_index(drop=True),
+    ),
     "named index": lambda t, f: (t.reset_index(drop=True), f.set_index("subject_id")),
     "unnamed index of IDs": lambda t, f: (t, f.set_index("subject_id").rename_axis(None)),
     "series by ID": lambda t, f: (t, f.set_index("subject_id").a),
@@ -53,6 +69,11 @@ def test_a_join_does_not_depend_on_the_order_of_rows_or_columns(form, ours, thei
 def test_a_saved_index_is_an_index(tmp_path):
     FEATURES[["a"]].iloc[::-1].to_csv(tmp_path / "f.csv")
     assert joined(TABLE, tmp_path / "f.csv").to_dict("list") == {"a": TABLE.truth.tolist()}
+
+
+def test_a_shared_measurement_shows_another_order():
+    other = pd.DataFrame({"truth": TABLE.truth, "a": TABLE.truth})[::-1].reset_index(drop=True)
+    assert joined(TABLE, other).a.tolist() == TABLE.truth.tolist()
 
 
 def test_rows_with_nothing_in_common_pair_by_position():

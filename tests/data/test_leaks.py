@@ -42,6 +42,37 @@ def test_other_repeating_columns_are_no_group():
     assert len(study(TABLE.assign(**ordinary, icd=[f"I{row % 45:02}" for row in ROWS]))[0]) == 300
 
 
+@pytest.mark.parametrize(("name", "spelling"), [("user", "{}"), ("proband", "{}"), ("who", "f{:07x}a")])
+def test_a_forgotten_group_may_be_numbers_or_hashes(name, spelling):
+    with pytest.raises(UserError, match=f"--group={name}"):
+        study(TABLE.assign(**{name: [spelling.format(row // 3) for row in ROWS]}))
+
+
+def test_what_many_people_share_is_no_group_but_a_family_is():
+    table = TABLE.assign(patient_id=ROWS, surgeon_id=ROWS % 29, donor=np.array(["living", "DBD", "DCD"])[ROWS % 3])
+    assert len(study(table)[0]) == 300
+    with pytest.raises(UserError, match="--group=family_id"):
+        study(table.assign(family_id=ROWS // 2))
+
+
+def test_a_glob_skips_counters_with_gaps_repeats_or_leading_zeros():
+    counters = {
+        "gap": np.where(ROWS == 4, np.nan, ROWS),
+        "twice": 1000 + ROWS.clip(1),
+        "tens": 10 * ROWS,
+        "blocks": ROWS + 5000 * (ROWS > 150),
+        "padded": [f"{row:04}" for row in ROWS],
+    }
+    for values in counters.values():
+        assert study(TABLE.assign(n=values).sample(frac=1, random_state=0), "*")[0].spec.shape == (4,)
+    assert "age" in study(TABLE.assign(age=ROWS // 5), "*")[0].spec.channels
+
+
+def test_true_and_false_are_features_when_saved_as_text():
+    data, _ = study(TABLE.assign(flag=["TRUE", "FALSE", None] * 100))
+    np.testing.assert_array_equal(data.inputs[:3, -1], [1, 0, np.nan])
+
+
 def test_a_glob_skips_counters_by_any_name_but_not_counts():
     counters = {"RID": 7 * RNG.permutation(300), "n": RNG.permutation(300), "visit": ROWS // 2, "stamp": ROWS**2}
     counts = {"volume": RNG.choice(10**6, 300, replace=False), "years": np.sort(RNG.integers(18, 80, 300))}

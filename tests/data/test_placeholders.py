@@ -30,6 +30,13 @@ AGES, NORMAL = RNG.integers(18, 90, 400).astype(float), RNG.normal(size=400)
         ("sex", AGES % 2, [-9999]),
         ("sex", AGES % 2, [-9] * 9),
         ("rating", AGES % 5, [99] * 9),
+        ("rating", AGES % 5, [-9]),
+        ("mmse", 30 - AGES % 9, [-1, -4]),
+        ("rating", AGES % 5, [1e20]),
+        ("thickness", 2.5 + NORMAL / 5, [-1]),
+        ("thickness", 2.5 + NORMAL / 5, [99]),
+        ("x", NORMAL, [65535]),
+        ("x", NORMAL, [255] * 4),
     ],
 )
 def test_codes_are_found(name, values, codes):
@@ -52,6 +59,10 @@ ORDINARY = {
     "doses": lambda r: r.choice([0, 5, 10, 20, 500], 300),
     "percentages": lambda r: r.choice([0, 1, 2, 97, 98, 99, 100], 300),
     "oxygen": lambda r: r.choice([88, 95, 96, 97, 98, 99], 300),
+    "a pile at 100%": lambda r: np.where(r.random(300) < 0.05, 100, (100 * r.beta(1, 20, 300)).round()),
+    "a scale with no zero": lambda r: r.choice([-2, -1, 1, 2], 300),
+    "changes": lambda r: r.normal(6, 3, 3000).round(),
+    "copy numbers": lambda r: r.choice([-2, 0, 1], 300),
     "few rows": lambda r: r.integers(50, 110, 4),
 }
 
@@ -59,6 +70,10 @@ ORDINARY = {
 @pytest.mark.parametrize("kind", ORDINARY)
 def test_ordinary_columns_hold_no_codes(kind):
     assert not any(find_placeholders(ORDINARY[kind](np.random.default_rng(seed)) * 1.0) for seed in range(50))
+
+
+def test_only_ages_in_years_have_a_range():
+    assert not find_placeholders(np.append(AGES, 221), "age_mo") + find_placeholders(np.append(AGES, -2), "age_diff")
 
 
 def study(**changes):

@@ -5,7 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cibp_jax.data.dataset import Dataset, InputSpec, Variable
-from cibp_jax.data.scaling import describe_problem, fit_scaling, store
+from cibp_jax.data.scaling import describe_problem, fit_scaling, range_warnings, store
+from cibp_jax.errors import UserError
 
 TRAIN = np.arange(20)
 
@@ -44,3 +45,17 @@ def test_missing_confounders_and_constant_inputs_give_no_nan():
     assert not batch.x.any()
     np.testing.assert_array_equal(batch.c[:3], [[0, 0, 0, 0], [0, 1, 0, 0], [0, 0, 1, 0]])
     np.testing.assert_array_equal(batch.c_known[:2], [[0, 0, 0, 0], [0, 1, 1, 1]])
+
+
+def test_ordinary_changes_of_unit_are_refused_but_another_population_is_not():
+    rng = np.random.default_rng(0)
+    train, new = np.stack([rng.normal(75, 15, (2, 200)), rng.lognormal(4.3, 0.5, (2, 200))], axis=-1)
+    label = Variable("y", rng.normal(size=200))
+    dataset = Dataset(train, InputSpec("features", (2,), "float32", ("kg", "lab")), None, label, (), (), np.arange(200))
+    problem = describe_problem(dataset, np.arange(200))
+    scaling = fit_scaling(store(train, label, (), problem), np.arange(200), problem)
+    for converted in (new * [2.2, 1], new / [1, 18], (new - new.mean(0)) / new.std(0)):
+        with pytest.raises(UserError, match="units"):
+            range_warnings(converted, scaling, problem, extrapolate=False)
+    for shifted in (np.add(new, [60, 0]), new * [0.4, 1], new * [1, 2.5]):
+        assert not range_warnings(shifted, scaling, problem, extrapolate=False)

@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping, Sequence
 import numpy as np
 import pandas as pd
 
-from cibp_jax.data.cells import UNCALCULATED, fold
+from cibp_jax.data.cells import MISSING_WORDS, UNCALCULATED, fold
 from cibp_jax.data.dataset import InputSpec, Variable
 from cibp_jax.data.identifiers import is_counter, is_id
 from cibp_jax.data.naming import name_rows, name_some
@@ -71,7 +71,7 @@ def read_features(table: pd.DataFrame, names: Sequence[str], codes: Sequence[str
     """The columns, in the order of `names`, as a float32 matrix. Empty cells and the `--missing` codes are NaN."""
     features, missing = np.empty((len(table), len(names)), dtype=np.float32), Missing.of(codes)
     for position, name in enumerate(names):
-        column = missing.blank(table[find_column(table, name, "feature")])
+        column = _truths_as_numbers(missing.blank(table[find_column(table, name, "feature")]))
         with np.errstate(over="ignore"):
             features[:, position] = read_numbers(column, ", or leave the column out of --inputs")
         if len(huge := np.flatnonzero(np.isinf(features[:, position]))):
@@ -144,6 +144,16 @@ def _repeats(column: np.ndarray, label: Variable) -> bool:
     return abs(np.corrcoef(values, target)[0, 1]) > 1 - 1e-6
 
 
+def _truths_as_numbers(column: pd.Series) -> pd.Series:
+    """A column of true and false is text once it has a gap, or has been saved as CSV."""
+    if column.dtype.kind != "O":
+        return column
+    words = {cell: fold(str(cell)) for cell in column.dropna().unique()}
+    if not words or not set(words.values()) <= {"true", "false", *MISSING_WORDS}:
+        return column
+    return column.map({cell: {"true": 1, "false": 0}.get(word, np.nan) for cell, word in words.items()}).astype(float)
+
+
 def _is_glob(table: pd.DataFrame, pattern: str) -> bool:
     return pattern not in table.columns and any(mark in pattern for mark in "*?[")
 
@@ -152,7 +162,7 @@ def _not_features(table: pd.DataFrame, pattern: str) -> dict[str, str]:
     """The columns that a glob should not pick up, and why."""
     reasons, counters = {}, []
     for name in table.columns:
-        column = table[name]
+        column = _truths_as_numbers(table[name])
         if is_id(column):
             reasons[name] = "an ID, by its name"
         elif fold(name).startswith("diagnostics_") and not fold(pattern).startswith("diagnostics_"):
