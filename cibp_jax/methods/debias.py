@@ -93,9 +93,18 @@ def build(settings: Settings, problem: Problem) -> Method:
         ]
         return sorted(both, key=lambda candidate: -candidate.weight)
 
-    reads = robust.reads - {"criterion"}
     return Method(
-        settings, robust.batches, init, step, apply, validate, prepare, finalize, reads=reads, candidates=candidates
+        settings,
+        robust.batches,
+        init,
+        step,
+        apply,
+        validate,
+        prepare,
+        finalize,
+        reads=robust.reads - {"criterion"},
+        candidates=candidates,
+        fits_on_validation=True,
     )
 
 

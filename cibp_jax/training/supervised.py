@@ -1,5 +1,6 @@
 """Puts pieces together into a `Method`: a feature network and a head, trained on the label."""
 
+import dataclasses
 import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
@@ -98,6 +99,12 @@ def supervised(
         reads=frozenset((*always, *reads, *(() if body else network_settings(settings)))),
         needs_confounders=needs_confounders,
     )
+    if head and head.held_out_scores:
+        method = dataclasses.replace(
+            method,
+            fits_on_validation=True,
+            without_validation=lambda model, held: finalize(model, held._replace(val=held.train), settings.tuning()),
+        )
     return averaged(method) if settings.average else method
 
 

@@ -12,7 +12,7 @@ from cibp_jax.data.builtin.source import Source
 from cibp_jax.errors import UserError
 
 _BLOCK_ROWS = 256  # They stay in the cache.
-# The paper uses the first four. Tying colour to the digit takes all ten.
+# The paper uses the first four. A colour for each digit takes all ten.
 PALETTE = {
     "white": (255, 255, 255),
     "red": (255, 0, 0),
@@ -58,8 +58,8 @@ def color_digits(grey: np.ndarray, digits: np.ndarray, split: np.ndarray, parame
             table[name] = yes_or_no(rows)
         return Source(pictures, table, "digit", known=known, categorical=("digit",), split=split)
 
-    tied, shortcut = parameters.agreement is not None, parameters.shortcut
-    as_in_paper = shortcut == "stroke" and not tied
+    follows_digit, shortcut = parameters.agreement is not None, parameters.shortcut
+    as_in_paper = shortcut == "stroke" and not follows_digit
     levels = plant(digits, split, 4 if as_in_paper else _LEVELS, seed, parameters.agreement)
     if shortcut == "stroke":
         pictures = _paint(grey, np.array(list(PALETTE.values()))[levels])
@@ -79,7 +79,7 @@ def color_digits(grey: np.ndarray, digits: np.ndarray, split: np.ndarray, parame
         known=("color", "colored") if as_in_paper else (table.columns[1],),
         categorical=("digit",),
         split=split,
-        shifted=("test",) if tied else (),
+        shifted=("test",) if follows_digit else (),
     )
 
 
