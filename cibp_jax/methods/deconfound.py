@@ -12,7 +12,7 @@ from cibp_jax.protocol import Method, Problem
 from cibp_jax.training.closed_form import Stack, closed_form, with_network
 from cibp_jax.training.defaults import require_confounders
 from cibp_jax.training.ridge_heads import CANCELLING, COVARIATE, DISCOUNTING, PLAIN
-from cibp_jax.training.robust import robust_network
+from cibp_jax.training.robust import many_small_pictures, robust_network
 
 _NETWORK_ROWS = 10_000  # With fewer rows of a table, signal or volume, the heads do as well alone.
 
@@ -20,6 +20,9 @@ _NETWORK_ROWS = 10_000  # With fewer rows of a table, signal or volume, the head
 def build(settings: Settings, problem: Problem) -> Method:
     require_confounders(problem, "deconfound")
     stack = Stack(problem, [PLAIN, COVARIATE, CANCELLING, DISCOUNTING], erase_features=True)
+    if many_small_pictures(problem) and settings.candidates != "heads":
+        # Here the network nearly always wins, and heads on all rows would take longer than it does.
+        stack = dataclasses.replace(stack, most_rows=_NETWORK_ROWS // 2)
     network = robust_network(settings, problem)
     asked = not network.reads.isdisjoint(given(settings))
     # In raw pictures a confounder such as colour multiplies the signal, and no linear head can undo that.

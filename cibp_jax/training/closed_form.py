@@ -67,6 +67,7 @@ class Stack:
     curved: bool = True  # Whether a table is also read through a Gaussian kernel.
     adjuster: Adjuster | None = None  # Takes each row's own confounders out of its features first.
     erase_features: bool = False  # Whether the "features" that `encode` gives pass through LEACE. The scores never do.
+    most_rows: int | None = None  # Of the training rows. None for all.
 
     @property
     def representations(self) -> dict[str, Representation]:
@@ -91,10 +92,13 @@ class Stack:
 
     def fitted(self, held: Held) -> Fitted:
         """It draws nothing from the seed, so the runs of a fold share it."""
-        return held.once("stack", lambda: self._fit(held.train.joined(held.val)))
+        return held.once("stack", lambda: self._fit(self._training_rows(held).joined(held.val)))
 
     def of_training_rows(self, held: Held) -> Tree:
-        return held.once("stack of the training rows", lambda: self._fit(held.train).model)
+        return held.once("stack of the training rows", lambda: self._fit(self._training_rows(held)).model)
+
+    def _training_rows(self, held: Held) -> Rows:
+        return held.train.sample(self.most_rows or len(held.train))
 
     def _fit(self, rows: Rows) -> Fitted:
         parts, features, candidates = {}, {}, []
@@ -161,7 +165,7 @@ def with_network(stack: Stack, network: Method) -> Method:
     def finalize(model: Tree, held: Held, tuning: Mapping[str, float]) -> Tree:
         model, heads = network.finalize(model, held, tuning), stack.fitted(held)
         selection = held.once("selection", lambda: Selection.on(held.val, stack.problem, stack.balanced))
-        scores = held.val.map(network.apply, model)["scores"], heads.held_out[len(held.train) :]
+        scores = held.val.map(network.apply, model)["scores"], heads.held_out[-len(held.val) :]
         return {**model, "stack": heads.model, "standing": selection.standing(scores)._asdict()}
 
     def apply(model: Tree, batch: Batch) -> Outputs:

@@ -34,6 +34,7 @@ CASES["batch norm, dropout and shifts"] = {
     "dropout": 0.2,
     "shift": 1,
 }
+CASES["debias"] |= {"shape": (2,), "network": "mlp", "channels": None}  # Its two networks are those of other cases.
 CASES["cvae"]["shape"] = (10, 8, 2)  # Large enough for the decoder to convolve too.
 # One block, just wide enough for an accelerator to use XLA's own convolution.
 NETWORK = {"network": "conv", "channels": 9, "units": 4}
@@ -74,7 +75,7 @@ def last_run(task, runs, data_parallel):
         used_xla_convolution=xla_convolution.called,
         optimizer=jax.tree.leaves(unstack(jax.device_get(group._states.optimizer), len(runs))[-1]),
         history=run.history,
-        judged=task.method.validate(delivered, task.held(run), task.tuning(run)),
+        validated=task.method.validate(delivered, task.held(run), task.tuning(run)),
     )
 
 
@@ -92,7 +93,7 @@ def test_a_run_in_a_vmapped_sweep_split_over_four_devices_equals_it_alone_on_one
     convolutional = "ConvBlock" in str(jax.tree.structure(found.snapshot.arrays))
     assert (found.used_xla_convolution, job.alone.used_xla_convolution) == (convolutional, False)
     assert_same_gradients(found.optimizer, job.alone.optimizer)
-    tiny.assert_close((found.history, found.judged), (job.alone.history, job.alone.judged), rtol=2e-3, atol=2e-4)
+    tiny.assert_close((found.history, found.validated), (job.alone.history, job.alone.validated), rtol=2e-3, atol=2e-4)
 
 
 @pytest.mark.parametrize("job", UNDER_PMAP, indirect=True)
