@@ -37,7 +37,7 @@ def adversarial(settings: Settings, problem: Problem, name: str, objective: Obje
     """The method `name`, whose adversary guesses the confounders under this `objective`."""
     paper = settings.recipe == "paper"
     # On few rows the adversary always finds chance correlations, and a strong λ then stops the task from being learnt.
-    lam = 1.0 if paper else round(float(np.clip(7 * problem.train_rows / 1000, 1, 7)), 1)
+    lam = 1.0 if paper else round(float(np.clip(9 * problem.train_rows / 1000, 1, 9)), 1)
     settings = with_cohort_defaults(settings, problem, name, lam)
     settings = settings.with_defaults(adversary_learning_rate=2e-4 if paper else 1e-2)
     adversary = Adversary(settings, problem, Cohort.parse(settings.cohort, problem), objective)

@@ -24,6 +24,7 @@ BANDS = 8  # A continuous label is held fixed within this many bands of equal co
 _CONFOUNDER_GROUPS = 4  # For resampling, a continuous confounder is cut into this many.
 _FEWEST_ROWS = 4
 _RAMP = 1 / 3  # The share of the steps over which a λ in the loss rises from 0.
+_STEPS_PER_LAM = 200  # A stronger default λ comes with a lower learning rate.
 COHORT_SETTINGS = ("lam", "cohort", "cohort_batch_size")
 
 
@@ -32,9 +33,8 @@ def with_cohort_defaults(settings: Settings, problem: Problem, method: str, lam:
     require_confounders(problem, method)
     if settings.recipe == "default" and settings.lam != 0:
         # The game takes longer than the task, and the criterion may worsen while λ rises.
-        settings = settings.with_defaults(
-            max_steps=2 * with_supervised_defaults(settings, problem).total_steps, patience=15
-        )
+        steps = max(2 * with_supervised_defaults(settings, problem).total_steps, _STEPS_PER_LAM * math.floor(lam))
+        settings = settings.with_defaults(max_steps=steps, patience=15)
     settings = settings.with_defaults(criterion="plain" if settings.lam == 0 else "balanced")
     settings = with_supervised_defaults(settings, problem)
     assert settings.batch_size is not None
