@@ -50,7 +50,7 @@ def by_label(dataset: Dataset, folds: list[Fold]) -> list[tuple[Dataset, list[Fo
     """The study of each label. Rows in which it is blank are still there, though no fold trains on them."""
     return [
         (
-            dataclasses.replace(dataset, label=label, labels=(), notes=(*notes, *dataset.notes)),
+            dataclasses.replace(dataset, label=label, labels=(), notes=(*dataset.notes, *notes)),
             folds_of_label(dataset, folds, label),
         )
         for label, notes in dataset.labels
