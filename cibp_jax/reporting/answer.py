@@ -34,7 +34,7 @@ def unadjusted_of(metrics: Metrics) -> Unadjusted | None:
 
 
 def confounders_only(metrics: Metrics) -> Scores | None:
-    """Results of format 1 have only the audit's own, which is cross-validated among the held-out rows."""
+    """Format 1 and held-out sites have only the audit's own, which is cross-validated among the held-out rows."""
     control = metrics.performances[metrics.lead].first_test.audit.control
     return metrics.confounders_only or (control.baseline if control else None)
 

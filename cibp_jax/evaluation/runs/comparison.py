@@ -13,7 +13,7 @@ from cibp_jax.evaluation.delong import delong_test
 from cibp_jax.evaluation.independence import holm
 from cibp_jax.evaluation.metrics import AucTest, Pair
 from cibp_jax.evaluation.runs.performance import matched_among
-from cibp_jax.evaluation.runs.predictions import held_out, saved_predictions
+from cibp_jax.evaluation.runs.predictions import held_out, scored_predictions
 from cibp_jax.evaluation.scores import Predictions, paired_difference
 from cibp_jax.evaluation.strata import rows_by_level
 
@@ -28,7 +28,7 @@ def compare(arrays: Mapping[str, Arrays], reference: str, dataset: Dataset, fold
         found = []
         for subset, rows in _subsets(dataset, shared).items():
             label, groups = dataset.label.take(rows), dataset.groups[rows]
-            first, *rest = (saved_predictions(arrays[name], test, rows) for name in (reference, *others))
+            first, *rest = (scored_predictions(arrays[name], test, rows) for name in (reference, *others))
             for name, second, delong in zip(others, rest, _auc_tests(dataset, rows, first, rest), strict=True):
                 difference = widened(
                     paired_difference(label, first, second, groups), len(folds) if test == "test" else 1

@@ -103,6 +103,8 @@ def _unadjusted(predicted: dict[str, Arrays], problem: Problem, dataset: Dataset
     )
 
 
-def _confounders_only(problem: Problem, dataset: Dataset, folds: list[Fold]) -> Scores:
+def _confounders_only(problem: Problem, dataset: Dataset, folds: list[Fold]) -> Scores | None:
+    if dataset.partition is not None:  # No fold knows its own site, so the audit's cross-validation answers this.
+        return None
     rows, predictions = pooled([predict_from_confounders(dataset, fold, problem) for fold in folds])
     return over_folds(scores_with_intervals(dataset.label.take(rows), predictions, dataset.groups[rows]), len(folds))

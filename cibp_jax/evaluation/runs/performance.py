@@ -1,8 +1,8 @@
 """How well a trained method predicts held-out rows, and how much it leans on the confounders.
 
-The arrays are "SET/rows", "SET/prediction" and "SET/probabilities" of the mean prediction. Unless the inputs are a
-table, they include the best run's "saliency", "weighted_saliency" and "mean_input", and its "tsne", "tsne/label" and
-"tsne/INDEX" for each confounder.
+The arrays are "SET/rows", "SET/prediction" and "SET/probabilities" of the mean prediction, and "SET/aligned" where
+the folds' models were put on one scale. Unless the inputs are a table, they include the best run's "saliency",
+"weighted_saliency" and "mean_input", and its "tsne", "tsne/label" and "tsne/INDEX" for each confounder.
 """
 
 import collections
@@ -38,12 +38,15 @@ from cibp_jax.evaluation.metrics import (
 from cibp_jax.evaluation.runs import inside
 from cibp_jax.evaluation.runs.predictions import (
     Output,
-    as_arrays,
+    aligned,
+    aligned_values,
     confounders_of,
     held_out,
     input_blocks,
     pooled,
-    saved_predictions,
+    pooled_arrays,
+    predict_reference,
+    scored_predictions,
     values_of,
 )
 from cibp_jax.evaluation.runs.threads import for_each_run
@@ -69,8 +72,8 @@ def analyse(trained: Trained, dataset: Dataset, folds: list[Fold]) -> Analysis[P
     swept: dict[tuple, dict[str, OverSeeds]] = {setting: {} for setting in by_setting}
     for name in held_out(folds[0]):
         outputs = for_each_run(functools.partial(_output, trained, dataset, folds, name), finished)
-        rows, predictions = pooled([outputs[run.index].output for run in trained.chosen])
-        arrays |= as_arrays(name, rows, predictions)
+        arrays |= pooled_arrays(name, [outputs[run.index].output for run in trained.chosen])
+        rows = arrays[f"{name}/rows"]
         scorer = _SeedScorer(dataset, outputs, matched_among(dataset, rows))
         seeds = scorer.by_seed(trained.chosen)
         tests[name] = HeldOut(*_summarised(seeds), len(rows), seeds, audit_held_out(arrays, name, dataset, folds))
@@ -88,7 +91,7 @@ def analyse(trained: Trained, dataset: Dataset, folds: list[Fold]) -> Analysis[P
         if swept[setting]
     ]
     rows = arrays[f"{next(iter(tests))}/rows"]
-    predictions = saved_predictions(arrays, next(iter(tests)), rows)
+    predictions = scored_predictions(arrays, next(iter(tests)), rows)
     features, pictures = _look_inside(trained, dataset, folds)
     performance = Performance(
         headline=headline(dataset.label),
@@ -106,8 +109,13 @@ def analyse(trained: Trained, dataset: Dataset, folds: list[Fold]) -> Analysis[P
 def audit_held_out(arrays: Arrays, test: str, dataset: Dataset, folds: list[Fold]) -> AuditResult:
     """The audit of saved predictions. The intervals of scores allow for folds that train on each other's test rows."""
     rows = arrays[f"{test}/rows"]
-    label, predictions = dataset.label.take(rows), saved_predictions(arrays, test, rows)
-    audit = run_audit(from_predictions(label, predictions), label, confounders_of(dataset, rows), dataset.groups[rows])
+    label, predictions = dataset.label.take(rows), scored_predictions(arrays, test, rows)
+    audited = from_predictions(label, predictions)
+    if not label.categorical:  # Errors are those of the amounts as they were predicted.
+        audited = from_predictions(label, Predictions(aligned_values(arrays, test, rows)))._replace(
+            predictions=predictions
+        )
+    audit = run_audit(audited, label, confounders_of(dataset, rows), dataset.groups[rows])
     return _widened(audit, len(folds) if test == "test" else 1)
 
 
@@ -146,6 +154,8 @@ class _SeedScorer(NamedTuple):
     def _figures(self, seed: int, runs: Sequence[Run]) -> SeedFigures:
         outputs = [self.outputs[run.index] for run in runs]
         rows, predictions = pooled([each.output for each in outputs])
+        if (common := aligned([each.output for each in outputs])) is not None:
+            predictions = predictions._replace(probabilities=common.probabilities)
         label, matched = self.dataset.label.take(rows), np.flatnonzero(np.isin(rows, self.matched))
         confounders = {}
         for confounder in confounders_of(self.dataset, rows):
@@ -205,7 +215,8 @@ def _output(trained: Trained, dataset: Dataset, folds: list[Fold], test: str, ru
     for confounder in confounders_of(dataset, sampled):
         within = dcor2_within(features, pool_rare(confounder), dataset.label.take(sampled))
         dependence[confounder.name] = ConfounderFigures(within.mean, within.by_label)
-    return _Measured(Output(rows, values, problem_of_fold(trained.problem, dataset, folds[run.fold].train)), dependence)
+    problem = problem_of_fold(trained.problem, dataset, folds[run.fold].train)
+    return _Measured(Output(rows, values, problem, predict_reference(trained, run, dataset)), dependence)
 
 
 def _look_inside(trained: Trained, dataset: Dataset, folds: list[Fold]) -> tuple[dict[str, FeatureContent], Arrays]:

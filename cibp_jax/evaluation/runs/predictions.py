@@ -1,7 +1,6 @@
 """Predictions of held-out rows, each by the runs that never trained on it."""
 
 import dataclasses
-import functools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -16,6 +15,7 @@ from cibp_jax.data.tested import NEW, testing_folds
 from cibp_jax.engine.plan import Run
 from cibp_jax.engine.trained import Trained
 from cibp_jax.evaluation.analysis import Arrays
+from cibp_jax.evaluation.runs.alignment import align, reference_rows
 from cibp_jax.evaluation.scores import Predictions
 from cibp_jax.protocol import Outputs, Problem
 
@@ -28,6 +28,7 @@ class Output(NamedTuple):
     rows: np.ndarray
     values: np.ndarray  # (rows, classes) probabilities, or (rows, 1) amounts
     problem: Problem  # With the class shares of that model's own training rows.
+    reference: np.ndarray | None = None  # Its values on the `reference_rows`.
 
 
 def held_out(fold: Fold) -> dict[str, np.ndarray]:
@@ -64,6 +65,22 @@ def pooled(outputs: Sequence[Output]) -> tuple[np.ndarray, Predictions]:
     return rows, Predictions(decided, mean)
 
 
+def aligned(outputs: Sequence[Output]) -> Predictions | None:
+    """`pooled`, with the models on one scale, where the folds are such that they need it."""
+    references = [output.reference for output in outputs if output.reference is not None]
+    if not references:
+        return None
+    values = align([output.values for output in outputs], references)
+    return pooled([output._replace(values=own) for output, own in zip(outputs, values, strict=True)])[1]
+
+
+def pooled_arrays(test: str, outputs: Sequence[Output]) -> Arrays:
+    arrays = as_arrays(test, *pooled(outputs))
+    if (common := aligned(outputs)) is not None:
+        arrays[f"{test}/aligned"] = common.values if common.probabilities is None else common.probabilities
+    return arrays
+
+
 def as_arrays(test: str, rows: np.ndarray, predictions: Predictions) -> Arrays:
     arrays = {"rows": rows, "prediction": predictions.values, "probabilities": predictions.probabilities}
     return {f"{test}/{name}": array for name, array in arrays.items() if array is not None}
@@ -74,20 +91,43 @@ def saved_predictions(arrays: Arrays, test: str, rows: np.ndarray) -> Prediction
     return saved.take(np.searchsorted(arrays[f"{test}/rows"], rows))
 
 
+def scored_predictions(arrays: Arrays, test: str, rows: np.ndarray) -> Predictions:
+    """`saved_predictions`, with probabilities that can be ranked across folds."""
+    saved = saved_predictions(arrays, test, rows)
+    return saved if saved.probabilities is None else saved._replace(probabilities=aligned_values(arrays, test, rows))
+
+
+def aligned_values(arrays: Arrays, test: str, rows: np.ndarray) -> np.ndarray:
+    """The probabilities or amounts of `rows`, on one scale for all folds."""
+    name = next(name for kind in ("aligned", "probabilities", "prediction") if (name := f"{test}/{kind}") in arrays)
+    return arrays[name][np.searchsorted(arrays[f"{test}/rows"], rows)]
+
+
+def predict_rows(trained: Trained, run: Run, dataset: Dataset, rows: np.ndarray) -> np.ndarray:
+    blocks = input_blocks(dataset, rows)
+    return np.concatenate(
+        [values_of(trained.predict(run, dataset.inputs[at], confounders_of(dataset, at))) for at in blocks]
+    )
+
+
+def predict_reference(trained: Trained, run: Run, dataset: Dataset) -> np.ndarray | None:
+    rows = reference_rows(dataset)
+    return None if rows is None else predict_rows(trained, run, dataset, rows)
+
+
 def predict_held_out(trained: Trained, dataset: Dataset, folds: list[Fold]) -> Arrays:
     """The chosen runs' mean predictions, as the analysis of performance saves them, with none of its other work."""
 
     def output(test: str, run: Run) -> Output:
         fold = folds[run.fold]
-        blocks = input_blocks(dataset, held_out(fold)[test])
-        values = [values_of(trained.predict(run, dataset.inputs[at], confounders_of(dataset, at))) for at in blocks]
+        rows, problem = held_out(fold)[test], problem_of_fold(trained.problem, dataset, fold.train)
         return Output(
-            held_out(fold)[test], np.concatenate(values), problem_of_fold(trained.problem, dataset, fold.train)
+            rows, predict_rows(trained, run, dataset, rows), problem, predict_reference(trained, run, dataset)
         )
 
     arrays: Arrays = {}
     for test in held_out(folds[0]):
-        arrays |= as_arrays(test, *pooled(list(map(functools.partial(output, test), trained.chosen))))
+        arrays |= pooled_arrays(test, [output(test, run) for run in trained.chosen])
     return arrays
 
 
