@@ -79,6 +79,12 @@ def join(
     return Joined(frame[kept].iloc[positions].reset_index(drop=True), (*frame.attrs["notes"], *notes))
 
 
+def positions_by_id(table: pd.DataFrame, other: pd.DataFrame, id_column: str | None, what: str) -> np.ndarray | None:
+    """For each row of `table`, its position in `other`. None if they share no ID."""
+    pairs = _id_columns(table, other, id_column, set())
+    return _by_columns(table, other, pairs, id_column is None, what)[0] if pairs else None
+
+
 def by_index(ours: pd.Index, theirs: pd.Index, what: str, main: str = "the table") -> np.ndarray:
     """For each label of `ours`, the position of its row in `theirs`. Indexes that say nothing pair by position.
 

@@ -7,6 +7,8 @@ from hypothesis import strategies as st
 from cibp_jax.config.data import DataOptions
 from cibp_jax.data.identity import join
 from cibp_jax.data.load import load_dataset, load_new_rows
+from cibp_jax.data.readers.archive_ids import in_table_order
+from cibp_jax.data.readers.arrays import read_array
 from cibp_jax.data.table import read_table
 from cibp_jax.errors import UserError
 
@@ -130,3 +132,11 @@ def test_freesurfer_and_pyradiomics_tables(tmp_path):
     np.testing.assert_array_equal(new.inputs, data.inputs[::2])
     alone = load_new_rows(None, paths, data.spec, id_column="subject_id")
     np.testing.assert_array_equal(alone.inputs, data.inputs[pd.Index(ids).get_indexer(alone.table[alone.id_column])])
+
+
+@pytest.mark.parametrize("key", ["subject_id", "ids"])
+def test_an_archive_is_joined_on_the_ids_beside_its_array(tmp_path, key):
+    order, path = np.random.default_rng(0).permutation(ROWS), tmp_path / "f.npz"
+    ids = TABLE.subject_id.to_numpy(str)
+    np.savez(path, x=FEATURES[["a", "b"]].to_numpy()[order], y=TABLE.y[order], **{key: ids[order]})
+    assert in_table_order(read_array(f"{path}:x"), f"{path}:x", TABLE, None)[:, 0].tolist() == TABLE.truth.tolist()

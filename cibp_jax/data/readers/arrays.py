@@ -39,6 +39,13 @@ def is_array_file(source: object) -> bool:
     return isinstance(source, str | os.PathLike) and bool(_ARRAY_FILE.fullmatch(os.fspath(source)))
 
 
+def archive_path(source: object) -> str | None:
+    """The .npz file that `source` names, if it names one."""
+    match = _ARRAY_FILE.fullmatch(os.fspath(source)) if isinstance(source, str | os.PathLike) else None
+    path = os.path.expanduser(match[2]) if match and match[2] else None
+    return path if path and zipfile.is_zipfile(path) else None
+
+
 def read_array(source: Any, gaps: bool = False) -> np.ndarray:
     """The finite numbers of an array or an array file, in their stored type. A large .npy stays on disk.
 
@@ -176,10 +183,9 @@ def _refuse_other_scale(pictures: np.ndarray, spec: InputSpec) -> None:
 
 def _companions(source: Any) -> dict[str, np.ndarray]:
     """What a .npz says of its signals beside them."""
-    match = _ARRAY_FILE.fullmatch(os.fspath(source)) if isinstance(source, str | os.PathLike) else None
-    if not match or not match[2]:
+    if (path := archive_path(source)) is None:
         return {}
-    with np.load(os.path.expanduser(match[2]), allow_pickle=False) as content:
+    with np.load(path, allow_pickle=False) as content:
         names = [name for name in ("leads", "sampling_rate", "fs") if name in content]
         try:
             return {name: content[name] for name in names if content.zip.getinfo(f"{name}.npy").file_size < 2**20}
