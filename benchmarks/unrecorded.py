@@ -14,70 +14,62 @@ import pandas as pd
 from discovery import pca_ica, with_features
 from scipy.stats import binomtest
 from sklearn.metrics import balanced_accuracy_score
-from sklearn.model_selection import GroupKFold
 
 import cibp_jax
 from cibp_jax.config.data import DataOptions
 from cibp_jax.config.settings import Settings
-from cibp_jax.data.dataset import Fold, Variable
+from cibp_jax.data.dataset import Variable
 from cibp_jax.data.load import load_dataset
 from cibp_jax.data.scaling import describe_problem
 from cibp_jax.engine.trained import Trained
 from cibp_jax.evaluation.factor_measures import association
 from cibp_jax.evaluation.unrecorded import discover
+from cibp_jax.experiments.common.real_attributes import AGREEMENT, REAL_BENCHMARKS, draw_folds
 from cibp_jax.methods import build_method
 from cibp_jax.statistics.components import principal_components
 from cibp_jax.statistics.erasure import standardize
 from cibp_jax.statistics.factors import find_factors
 
-AGREEMENT = 0.9
 
-
-def drawn(cells, patients, seed):
-    """For each of four folds: rows whose view goes with the label, as many where it does not, and test rows."""
-    rng = np.random.default_rng(seed)
-    for others, test in GroupKFold(4, shuffle=True, random_state=seed).split(cells, groups=patients):
-        pools = [others[cells[others] == cell] for cell in range(4)]
-        shares = np.array([[AGREEMENT, 1 - AGREEMENT, 1 - AGREEMENT, AGREEMENT], [0.5] * 4]) / 2
-        counts = (shares * (list(map(len, pools)) / shares).min()).astype(int)
-        tied, fair = (np.concatenate([rng.choice(pools[k], row[k], False) for k in range(4)]) for row in counts)
-        yield tied, fair, test
-
-
-def scores_of(dataset, label, rows, test, confounder=None):
-    """Probabilities on `test` from `linear`, or from `deconfound` if there is a `confounder` for `rows`."""
-    known = () if confounder is None else (Variable("c", np.zeros(len(dataset)), ("off", "on")),)
-    for variable in known:
-        variable.values[rows] = confounder
-    dataset = dataclasses.replace(dataset, label=label, confounders=known)
-    name, problem = "deconfound" if known else "linear", describe_problem(dataset, rows)
-    is_val = dataset.groups[rows] % 7 == 0  # Both methods cross-fit over training and validation rows together.
-    fold = Fold(rows[~is_val], rows[is_val], {"test": test})
+def scores_of(dataset, fold, confounder=None):
+    """Test probabilities from `linear`, or from `deconfound` if there is a 0/1 `confounder`."""
+    known = () if confounder is None else (Variable("c", confounder.astype(float), ("off", "on")),)
+    dataset = dataclasses.replace(dataset, confounders=known)
+    name, problem = "deconfound" if known else "linear", describe_problem(dataset, fold.train)
     trained = Trained.solved(name, build_method(name, Settings(), problem), problem, dataset, [fold])
-    return trained.predict(trained.best, dataset.inputs[test])["probabilities"][:, 1]
+    return trained.predict(trained.best, dataset.inputs[fold.tests["test"]])["probabilities"][:, 1]
 
 
-def route(dataset, options):
+def switches_of(dataset, train, seed):
+    """From each finder, for all rows, the switch that goes most with the label in the `train` rows that it searched."""
+    standard, mean, scale = standardize(dataset.inputs[train])
+    fitted, x, label = standard.astype(np.float32), ((dataset.inputs - mean) / scale).astype(np.float32), dataset.label
+    offered = {
+        "search": find_factors(fitted, label.values[train], dataset.groups[train], axes=0, seed=seed).values(x),
+        "PCA + ICA": pca_ica(fitted, [x], seed, counts=[8])[0],
+    }
+    return {
+        finder: max(switches.T, key=lambda on: association(on[train], label.take(train)).strength or 0, default=None)
+        for finder, switches in offered.items()
+    }
+
+
+def route(x_rays, options):
     """Mean and worst cell of each model, and how well the audit's first factor tells the view."""
-    view, table = (dataset.table["view"] == "AP").to_numpy(), dataset.table
-    for name, y in {"male": table["sex"] == "M", "pneumonia": table["pneumonia"] == 1}.items():
-        label, cells = Variable(name, y.to_numpy(float), ("no", "yes")), 2 * y.to_numpy(int) + view
-        accuracies, firsts = {}, {"all rows": [], "one fold's rows": []}
+    for name in ("xray_sex_view", "xray_pneumonia_view"):
+        label, confounder = (each.of(x_rays.table) for each in REAL_BENCHMARKS[name][1:])
+        dataset = dataclasses.replace(x_rays, label=label, confounders=(confounder,))
+        y, view = label.values > 0, confounder.values > 0
+        cells, accuracies, firsts = 2 * y + view, {}, {"all rows": [], "one fold's rows": []}
         for seed in range(options.seed, options.seed + options.draws):
-            said = collections.defaultdict(lambda: np.zeros(len(dataset)))
-            for tied, fair, test in drawn(cells, dataset.groups, seed):
-                x = standardize(dataset.inputs[tied])[0].astype(np.float32)
-                offered = {
-                    "search": find_factors(x, cells[tied] // 2, dataset.groups[tied], axes=0, seed=seed).values(x),
-                    "PCA + ICA": pca_ica(x, [x], seed, counts=[8])[0],
-                }
-                said["plain"][test] = scores_of(dataset, label, tied, test)
-                said["oracle"][test] = scores_of(dataset, label, fair, test)
-                said["view given"][test] = scores_of(dataset, label, tied, test, view[tied])
-                for finder, switches in offered.items():
-                    strengths = [association(each, label.take(tied)).strength or 0 for each in switches.T]
-                    chosen = switches[:, np.argmax(strengths)] if strengths else None
-                    said[finder][test] = scores_of(dataset, label, tied, test, chosen)
+            said = collections.defaultdict(lambda: np.zeros(len(x_rays)))
+            for fold, fair in zip(*(draw_folds(dataset, share, (seed,)) for share in (AGREEMENT, 0.5)), strict=True):
+                test = fold.tests["test"]
+                said["oracle"][test] = scores_of(dataset, fair)
+                for model, given in (
+                    {"plain": None, "view given": view} | switches_of(dataset, fold.train, seed)
+                ).items():
+                    said[model][test] = scores_of(dataset, fold, given)
                 firsts["one fold's rows"].append(first_factor(dataset, label, said["plain"], test, view, seed))
             firsts["all rows"].append(first_factor(dataset, label, said["plain"], np.arange(len(dataset)), view, seed))
             for model, scores in said.items():

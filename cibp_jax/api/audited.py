@@ -124,9 +124,9 @@ def _outputs_in(
                 "Put an ID column in both, and pass it as --id."
             )
     if (own := f"prediction_{label.name}") in frame:  # As `predict` writes several labels.
-        names = {own: "prediction", f"p_{label.name}": f"p_{label.name}"}
-        names |= {f"p_{label.name}_{level}": f"p_{level}" for level in label.levels or ()}
-        return frame[[name for name in names if name in frame]].rename(columns=names), []
+        renamed = {own: "prediction", f"p_{label.name}": f"p_{label.name}"}
+        renamed |= {f"p_{label.name}_{level}": f"p_{level}" for level in label.levels or ()}
+        return frame[[name for name in renamed if name in frame]].rename(columns=renamed), []
     probabilities = [name for name in frame if name.startswith("p_") and name not in role_flags(table, options)]
     if "prediction" in frame and len(probabilities) == len(label.levels or ()):  # As `predict` writes them.
         return frame[["prediction", *probabilities]], []

@@ -145,7 +145,7 @@ def _gate_rates(results: Results) -> Figure:
     figure, (grid, bars) = new_figure(1, 2, size=(9.0, 1.0 + 0.2 * len(rates)), sharey=True, width_ratios=(4, 1))
     image = grid.imshow(rates[:, units], cmap=SEQUENTIAL, vmin=0, vmax=1, aspect="auto", interpolation="none")
     ticks = np.arange(0, len(units), -(-len(units) // 30))
-    grid.set_xticks(ticks, units[ticks].tolist(), fontsize=7)
+    grid.set_xticks(ticks, [str(unit) for unit in units[ticks]], fontsize=7)
     grid.set_yticks(range(len(groups)), [group[:40] for group in groups])
     grid.set_xlabel("Gate")
     figure.colorbar(image, ax=grid, label="Share open", pad=0.01)

@@ -75,7 +75,7 @@ def _lines(rows: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.n
     singular = singular[singular > 1e-3 * singular[0]]
     # Marchenko and Pastur's edge, with a margin, if most components are noise. A few may all be signal.
     edge = 1.1 * np.median(singular) * (1 + (len(singular) / len(rows)) ** 0.5) if len(singular) > _LEADING else 0
-    count = min(_LEADING, np.count_nonzero(singular > edge))
+    count = min(_LEADING, int(np.count_nonzero(singular > edge)))
     principal = turns[:count].T / singular[:count] * len(rows) ** 0.5
     if count < 2:
         return principal[:, :0], principal

@@ -95,10 +95,10 @@ def leace_directions(x: np.ndarray, c: np.ndarray, y: np.ndarray | None = None) 
     left, spreads, axes = reduced_svd(given_label(x, y), np.linalg.norm(x))
     basis = contrasts(c, y)
     _, correlations, directions = reduced_svd(basis.T @ left, 1.0)
-    room, rank = len(directions), min(np.count_nonzero(np.ptp(x, axis=0)), len(spreads) + label_freedom(y) - 1)
+    room, rank = len(directions), min(int(np.count_nonzero(np.ptp(x, axis=0))), len(spreads) + label_freedom(y) - 1)
     if crowded(room, rank):
         count = _significant(correlations, len(x) - label_freedom(y), basis.shape[1], len(spreads))
-        directions, room = directions[:count], min(count, int(rank) // 2)
+        directions, room = directions[:count], min(count, rank // 2)
     return Directions(x.mean(0), directions * spreads @ axes, directions / spreads @ axes, room)
 
 

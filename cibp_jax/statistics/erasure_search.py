@@ -43,9 +43,9 @@ class Search:
         return self.directions(patterns).eraser()
 
     def directions(self, patterns: np.ndarray) -> Directions:
-        rank = np.count_nonzero(np.ptp(self.x, axis=0))
+        rank = int(np.count_nonzero(np.ptp(self.x, axis=0)))
         room = rank // 2 if crowded(len(patterns), rank) else len(patterns)
-        return Directions(self.x.mean(0, dtype=np.float64), patterns, self._divided(patterns), int(room))
+        return Directions(self.x.mean(0, dtype=np.float64), patterns, self._divided(patterns), room)
 
     def shifts(self) -> np.ndarray:
         """Patterns that the confounders add to the inputs, the strongest first."""

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from cibp_jax.statistics.axes import find_axes
+from cibp_jax.statistics.axes import Axis, find_axes
 from cibp_jax.statistics.components import Components, principal_components
 from cibp_jax.statistics.switches import Split, find_splits
 
@@ -87,12 +87,18 @@ def find_factors(
         signs[members, start:stop] = _levels(components, known[:, members])
         overruled_by[start:stop, start:stop] = np.triu(np.ones((len(members),) * 2), 1)
         start = stop
-    found = [*splits, *lines]
+    found: list[Split | Axis] = [*splits, *lines]
     weights = np.array([each.weights for each in found]).reshape(count, width).T
     directions, offsets = components.in_values(weights, np.array([split.offset for split in splits] + [0] * len(lines)))
-    stability = np.where(signs != 0, np.array([each.stability for each in found])[:, None], 1).min(0, initial=1)
-    arrays = (array.astype(np.float32) for array in (directions, offsets, signs))
-    return Factors(*arrays, np.arange(count) < len(splits), overruled_by.astype(np.float32), stability)
+    own = np.array([each.stability for each in found])
+    return Factors(
+        directions.astype(np.float32),
+        offsets.astype(np.float32),
+        signs.astype(np.float32),
+        np.arange(count) < len(splits),
+        overruled_by.astype(np.float32),
+        np.array([own[column != 0].min() for column in signs.T]),
+    )
 
 
 def rows_to_search(values: int) -> int:

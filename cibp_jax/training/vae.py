@@ -199,10 +199,10 @@ class Vae:
     def apply(self, model: Tree, batch: Batch) -> Outputs:
         features, scores, posterior, _ = self.encode(model, batch.x)
         code = elbo.mode_code(posterior, self.switches)
-        outputs = {"scores": scores, "features": features, "task_code": self.task_code(scores)}
-        outputs |= {"confounder_code": code.code} | ({"gates": code.gates, "slab": code.slab} if self.gated else {})
+        outputs: Outputs = {"scores": scores, "features": features, "task_code": self.task_code(scores)}
+        outputs["confounder_code"] = code.code
         if self.gated:
-            outputs["gate_logits"] = code.gate_logits
+            outputs |= {"gates": code.gates, "gate_logits": code.gate_logits, "slab": code.slab}
         if "anchors" in model:
             outputs["axes"] = Anchors(**model["anchors"]).read(batch.x)[1]
         return outputs

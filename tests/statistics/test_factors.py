@@ -43,7 +43,7 @@ def test_nothing_is_found_in_constant_or_tiny_inputs(x):
     assert factors_on(x)[0].shape[1] == 0
 
 
-def test_the_label_is_passed_over_but_a_factor_tied_to_it_is_not():
+def test_the_label_is_passed_over_but_a_factor_that_goes_with_it_is_not():
     rng = np.random.default_rng(1)
     label = rng.random(ROWS) < 0.5
     artefact = label ^ (rng.random(ROWS) < 0.1)

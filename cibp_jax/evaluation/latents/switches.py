@@ -32,7 +32,7 @@ def rank_switches(study: Study, peers: Mapping[int, Study]) -> list[Switch]:
     gates, anchored = study.fit_codes["gates"][:, units], np.flatnonzero(stability)
     concerns = np.array([study.concern(gate) for gate in gates.T]).reshape(-1, 2)
     whole_of: list[int | None] = [None] * len(units)
-    for at, whole in zip(anchored, wholes(gates[:, anchored] > 0), strict=True):
+    for at, whole in zip(anchored.tolist(), wholes(gates[:, anchored] > 0), strict=True):
         whole_of[at] = None if whole is None else int(anchored[whole])
     order = ranking((_TIER * np.where(stability, 2, recurs) + concerns.sum(1)).round(9), whole_of)[:LISTED]
     among_own = np.abs(gating.agreement(*[study.val_gates[:, units[order]]] * 2))
