@@ -119,20 +119,24 @@ def fit_scaling(stored: Stored, train: np.ndarray, problem: Problem) -> Scaling:
     return Scaling(*(np.asarray(value, np.float32) for value in (*x, *y, c_shift, c_scale)))
 
 
-def range_warnings(inputs: np.ndarray, scaling: Scaling, problem: Problem, extrapolate: bool = True) -> list[str]:
+def range_warnings(
+    inputs: np.ndarray, scaling: Scaling, problem: Problem, extrapolate: bool = True, usual: np.ndarray | None = None
+) -> list[str]:
     """Finds new rows that lie far outside the training rows, or barely vary, as after a change of units.
 
     Unless told to `extrapolate`, it refuses them where there are enough to tell that from a few odd rows.
+    `usual` is (features, 2), the range of each feature in training.
     """
     sample = inputs[_spaced(np.arange(len(inputs)), _BLOCK_VALUES // inputs[0].size)].astype(np.float64)
     scaled = scaling.inputs(sample).reshape(len(sample), -1, sample.shape[-1])
     spread, distance = scaled.std((0, 1)), np.median(np.abs(scaled).mean(1), axis=0)
     faint = (spread < _FAINT_SPREAD) & (scaled[..., 0].size >= _FEWEST_VALUES)
-    varies = spread > 1e-9
+    varies = np.ptp(scaled, axis=(0, 1)) > 0
     far = distance > (1 if problem.unit_range else _FAR_DEVIATIONS)
     if inputs.ndim == 2:  # One feature in smaller units huddles at what was 0.
         far |= faint & varies & (distance > 1) & ~np.isnan(sample).any(0)
-        far |= _in_other_units(sample, scaling) & (len(sample) >= _FEWEST_VALUES)
+        if usual is not None and len(sample) >= _FEWEST_VALUES:
+            far |= _in_other_units(sample, scaling, usual)
     if faint.all():
         finding, clear = "the inputs vary far less than those seen in training", varies.any()
     elif far.any():
@@ -149,21 +153,19 @@ def range_warnings(inputs: np.ndarray, scaling: Scaling, problem: Problem, extra
     return [Caution(f"{finding}. Check their units and scale.")]
 
 
-def _in_other_units(features: np.ndarray, scaling: Scaling) -> np.ndarray:
-    """Which features have left their range, with mean and spread scaled alike or with both standardised.
+def _in_other_units(features: np.ndarray, scaling: Scaling, usual: np.ndarray) -> np.ndarray:
+    """Which features have left their `usual` range, with mean and spread scaled alike or with both standardised.
 
     Another population shifts a feature, but seldom multiplies its mean and its spread by one factor.
     """
     given = pd.DataFrame(features)
     mean, spread = given.mean().to_numpy(), given.std().to_numpy()
     with np.errstate(divide="ignore", invalid="ignore"):
-        shift = np.abs(mean - scaling.x_shift) / scaling.x_scale
         factor, stretch = np.log(mean / scaling.x_shift), np.log(spread / scaling.x_scale)
-        alike = np.abs(factor - stretch) < np.log(1.4)
-    # A skewed feature lies under two deviations from 0, so smaller units cannot move it far.
-    scaled = alike & ((shift > 4) & (np.abs(factor) > np.log(2)) | (shift > 1) & (factor < -np.log(8)))
-    standardised = (shift > 3) & (np.abs(mean) < 0.01) & (np.abs(spread - 1) < 0.05)
-    return (scaled | standardised) & (scaling.x_scale > 0)
+        scaled = (np.abs(factor) > np.log(2)) & (np.abs(factor - stretch) < np.log(1.4))
+    standardised = (np.abs(mean) < 0.01) & (np.abs(spread - 1) < 0.05)
+    is_dense = np.abs(scaling.x_shift) > scaling.x_scale  # The range of a feature that is mostly 0 says little.
+    return (scaled | standardised) & is_dense & ((mean < usual[:, 0]) | (mean > usual[:, 1]))
 
 
 def _is_picture(dataset: Dataset, train: np.ndarray) -> bool:

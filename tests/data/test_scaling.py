@@ -54,8 +54,11 @@ def test_ordinary_changes_of_unit_are_refused_but_another_population_is_not():
     dataset = Dataset(train, InputSpec("features", (2,), "float32", ("kg", "lab")), None, label, (), (), np.arange(200))
     problem = describe_problem(dataset, np.arange(200))
     scaling = fit_scaling(store(train, label, (), problem), np.arange(200), problem)
+    usual = np.column_stack([train.min(0), train.max(0)])
     for converted in (new * [2.2, 1], new / [1, 18], (new - new.mean(0)) / new.std(0)):
         with pytest.raises(UserError, match="units"):
-            range_warnings(converted, scaling, problem, extrapolate=False)
-    for shifted in (np.add(new, [60, 0]), new * [0.4, 1], new * [1, 2.5]):
-        assert not range_warnings(shifted, scaling, problem, extrapolate=False)
+            range_warnings(converted, scaling, problem, False, usual)
+    for shifted in (np.add(new, [60, 0]), np.add(new, [-45, 0]), new * [1, 2.5]):
+        assert not range_warnings(shifted, scaling, problem, False, usual)
+    for value in np.linspace(40, 50, 9):  # A cohort of one sex or one dose is constant, however that rounds.
+        assert not range_warnings(np.where([True, False], value, new), scaling, problem, False, usual)
