@@ -252,6 +252,7 @@ class Model:
         if self.backbone:
             problem, scaling = self.backbone.as_pixels(problem, scaling, inputs)
         needed = {each.name: each.levels for each in problem.confounders if trained.method.needs_confounders}
+        usual = np.array(self._record.ranges) if self._record.ranges else None
         rows = load_new_rows(
             table,
             inputs,
@@ -260,11 +261,12 @@ class Model:
             Path(cache),
             id_column=options.id or data.get("id"),
             missing=missing,
-            usual=np.array(self._record.ranges) if self._record.ranges else None,
+            usual=usual,
         )
         if options.id is not None:
             find_column(rows.table, options.id, "--id")
-        for note in (*rows.notes, *range_warnings(rows.inputs, scaling, problem, options.extrapolate or lenient)):
+        doubts = range_warnings(rows.inputs, scaling, problem, options.extrapolate or lenient, usual)
+        for note in (*rows.notes, *doubts):
             warnings.warn(str(note), DataWarning, stacklevel=4)
         return rows
 

@@ -13,6 +13,7 @@ from cibp_jax.data.cells import fold
 from cibp_jax.data.dataset import InputSpec
 from cibp_jax.data.identifiers import is_id, repeating_id
 from cibp_jax.data.naming import name_some
+from cibp_jax.data.readers.archive_ids import in_table_order
 from cibp_jax.data.readers.arrays import arrange, arrange_as, is_array_file, read_array, read_new_array
 from cibp_jax.data.readers.feature_tables import feature_tables, join_tables
 from cibp_jax.data.readers.features import matching_columns, read_features, select_columns
@@ -47,7 +48,9 @@ def read_training_inputs(
         )
     tables = feature_tables(options.inputs, table)
     if not tables and _is_array(options.inputs):
-        inputs, spec, note = arrange(read_array(options.inputs, gaps=True), options)
+        array = read_array(options.inputs, gaps=True)
+        array = array if format_1 else in_table_order(array, options.inputs, table, options.id)
+        inputs, spec, note = arrange(array, options)
         _check_rows(len(inputs), table)
         return Examples(inputs, spec, None, [note])
     if tables and format_1:
@@ -80,7 +83,7 @@ def read_new_inputs(
     """New examples in the form of `spec`. Without `options.inputs`, the table's columns are those used in training."""
     inputs = options.inputs
     if inputs is not None and not feature_tables(inputs, table) and _is_array(inputs):
-        array = read_new_array(inputs, spec, gaps=len(spec.shape) == 1)
+        array = in_table_order(read_new_array(inputs, spec, gaps=len(spec.shape) == 1), inputs, table, options.id)
         _check_rows(len(array), table)
         notes = []
         if spec.source == "features":
