@@ -14,6 +14,7 @@ from cibp_jax.data.dataset import Variable
 from cibp_jax.data.identity import join
 from cibp_jax.data.naming import name_rows, name_some
 from cibp_jax.data.placeholders import Missing
+from cibp_jax.data.readers.archive_ids import in_table_order
 from cibp_jax.data.readers.arrays import is_array_file, read_array
 from cibp_jax.data.readers.features import select_columns
 from cibp_jax.data.table import is_table_file
@@ -90,6 +91,7 @@ def _select(table: pd.DataFrame, label: Variable, options: AuditOptions) -> tupl
         if _are_names(source, table):
             return _named(table, list(source), role_flags(table, options))
         array = np.asarray(source) if np.ndim(source) == 1 else read_array(source)
+        array = in_table_order(array, source, table, options.id)
     except UserError as error:  # These readers know their source as --inputs.
         raise UserError(str(error).replace("--inputs", "--prediction")) from error
     if len(array) != len(table):

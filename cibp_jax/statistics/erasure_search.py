@@ -18,15 +18,10 @@ from cibp_jax.statistics.erasure import (
     given_label,
     label_design,
     label_freedom,
-    residuals,
 )
 
 _AXES = 256
 _CLEAR = 3.0  # Standard errors.
-_SPREAD_RATIO = 5.0  # A direction's variance must change by this factor to count as the confounder's own.
-_SPREAD_COLUMNS = 16
-_STUCK_GROUPS = 15
-_GAIN_AXES = 32
 
 
 @dataclasses.dataclass(frozen=True)
@@ -65,47 +60,6 @@ class Search:
         edge = np.sqrt(count) + np.sqrt(clear.sum()) if count > 1 else 0
         strong = values > (max(edge, floor * outside.any() / np.sqrt(inflation), _CLEAR)) ** 2
         return mixtures[:, strong].T[::-1] @ (along[:, clear] @ axes[clear] + outside)
-
-    def spreads(self) -> np.ndarray:
-        """Patterns that come with a random sign, such as mains hum: their variance follows a confounder."""
-        axes, variances, _ = self._axes
-        white = self._scores / np.sqrt(variances)
-        # Rows count equally however large they are, or a few wild ones would each claim a direction.
-        unit = white / np.maximum(np.linalg.norm(white, axis=1, keepdims=True), 1e-12)
-        centred, within = residuals(self.c, np.ones((len(self.c), 1))), residuals(self.c, self._design)
-        found = np.zeros((0, len(axes)))
-        for column in np.argsort(-(within**2).sum(0))[:_SPREAD_COLUMNS]:
-            if (size := np.linalg.norm(within[:, column])) < 1 or not len(axes):
-                continue
-            candidates = np.linalg.eigh(unit.T @ (centred[:, column, None] * unit))[1]
-            energy = residuals(np.log((white @ candidates) ** 2 + 0.02), self._design)
-            contrast = within[:, column, None] / size
-            change = (contrast.T @ energy)[0]
-            error = np.sqrt(self._noise(energy - contrast * change, contrast))
-            span = min(np.nanmax(self.c[:, column]) - np.nanmin(self.c[:, column]), 2)
-            chosen = (np.abs(change) - _CLEAR * error) / size * span > np.log(_SPREAD_RATIO)
-            found = np.vstack([found, candidates[:, chosen].T])
-        _, values, directions = np.linalg.svd(found, full_matrices=False)
-        directions = directions[values > 0.5]  # Two levels of one confounder find the same directions.
-        return directions * np.sqrt(variances) @ axes
-
-    def gains(self, spreads: np.ndarray) -> np.ndarray:
-        """For each column of `c`, how it changes the logarithm of a factor on the whole input, or 0.
-
-        A row's size is its median along the main axes, without the `spreads`. A gain moves all of them, where a
-        pattern or faint noise moves few.
-        """
-        axes, variances, _ = self._axes
-        if len(axes) < _GAIN_AXES // 4:
-            return np.zeros(self.c.shape[1])
-        white, known = self._scores / np.sqrt(variances), spreads @ axes.T / np.sqrt(variances)
-        white = (white - white @ known.T @ known)[:, -_GAIN_AXES:]
-        sizes = residuals(np.log(np.median(np.abs(white), axis=1, keepdims=True) + 1e-6), self._design)
-        within = residuals(self.c, self._design)
-        solver = np.linalg.pinv(within, 1e-6)
-        slopes = solver @ sizes
-        errors = np.sqrt([self._noise(sizes - within @ slopes, row[:, None]) for row in solver])
-        return np.where(np.abs(slopes) > _CLEAR * errors, slopes, 0)[:, 0]
 
     def affordable(self, patterns: np.ndarray, share: float) -> np.ndarray:
         """Those of `patterns`, taken in order, whose erasure costs at most `share` of the label's linear signal.
@@ -181,11 +135,11 @@ class Search:
         along = patterns @ axes.T
         return along / variances @ axes + (patterns - along @ axes) / rest
 
-    def _noise(self, values: np.ndarray, columns: np.ndarray | None = None) -> np.ndarray:
+    def _noise(self, values: np.ndarray) -> np.ndarray:
         """For each column of `values`, the mean sampling variance of its products with the contrasts, by group."""
         from scipy.sparse import csr_array
 
-        columns = self._contrasts if columns is None else columns
+        columns = self._contrasts
         members = np.unique(self.groups, return_inverse=True)[1], np.arange(len(values))
         if members[0].max() + 1 == len(values):
             return (columns**2).mean(1) @ values**2
@@ -196,24 +150,3 @@ def _chi_square_limit(freedom: int) -> float:
     """Wilson and Hilferty's quantile, at the tail of `_CLEAR` standard errors on either side."""
     spread = 2 / (9 * freedom)
     return freedom * (1 - spread + (_CLEAR - 0.2) * np.sqrt(spread)) ** 3
-
-
-def unrecorded(x: np.ndarray, c: np.ndarray, y: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    """Which columns of `x` are stuck at one value in a level of a confounder, such as a lead that one device lacks.
-
-    Rows with the same labels must often differ from that value elsewhere. None is named if over a third of the
-    columns that vary are stuck in some level, however seldom they differ: the confounder then moves the signal
-    between columns, as colour does, and would still show in those that were left.
-    """
-    first = np.unique(groups, return_index=True)[1]
-    (stuck, telling), design = np.zeros((2, x.shape[1]), bool), label_design(y)
-    for column in c.T:
-        inside, outside = column == 1, first[column[first] == 0]
-        if (count := inside[first].sum()) < _STUCK_GROUPS or len(outside) < _STUCK_GROUPS:
-            continue
-        constant = np.flatnonzero(np.ptp(x[inside], axis=0) == 0)
-        differs = x[np.ix_(outside, constant)] != x[inside.argmax(), constant]
-        rate = design[first[inside[first]]].mean(0) @ np.linalg.pinv(design[outside], 1e-8) @ differs
-        telling[constant] |= rate * count >= _STUCK_GROUPS
-        stuck[constant] |= (rate * count >= _STUCK_GROUPS) & (rate >= 0.5)
-    return stuck & (3 * telling.sum() <= np.count_nonzero(np.ptp(x, axis=0)))

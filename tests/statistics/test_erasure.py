@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cibp_jax.statistics.erasure import Eraser, fit_leace
-from cibp_jax.statistics.erasure_search import Search, unrecorded
+from cibp_jax.statistics.erasure_search import Search
 
 
 def planted(seed, rows=600, width=40):
@@ -110,18 +110,8 @@ def test_a_confounder_that_leaves_no_trace_rarely_gives_a_pattern(repeats):
     for seed in range(20):
         _, x, y, c = planted(seed, rows=300, width=10)
         nothing = search(*(np.repeat(each, repeats, 0) for each in (x, c, y, np.arange(300))))
-        found += len(nothing.shifts()) + len(nothing.spreads())
+        found += len(nothing.shifts())
     assert found <= 3
-
-
-def test_a_pattern_of_random_sign_is_found_by_its_variance():
-    rng, x, y, c = planted(4, rows=2000)
-    hum = np.sin(np.arange(40))
-    x += 2 * c * rng.normal(size=c.shape) * hum
-    found = search(x, c, y)
-    eraser = found.eraser(found.spreads())
-    assert len(eraser.patterns) == 1
-    assert np.linalg.norm(eraser(hum) - eraser(0 * hum)) < 0.1 * np.linalg.norm(hum)
 
 
 @pytest.mark.parametrize(("axis", "kept"), [(0, 0), (1, 1)])
@@ -131,22 +121,3 @@ def test_a_pattern_that_is_the_labels_own_is_not_affordable(axis, kept):
     found = search(x, c, y)
     assert len(found.shifts()) == 1
     assert len(found.affordable(found.shifts(), 0.25)) == kept
-
-
-def test_only_a_column_that_one_level_lacks_is_unrecorded():
-    rng, x, y, _ = planted(6)
-    site = (y == 1) & (rng.random(len(y)) < 0.5)
-    x[site, 5] = 0
-    x[y == 1, 6] = 0  # Stuck at the site too, but because of the label.
-    assert np.flatnonzero(unrecorded(x, site[:, None].astype(float), y, np.arange(len(y)))).tolist() == [5]
-
-
-def test_a_colour_that_moves_the_picture_between_channels_zeroes_nothing():
-    rng = np.random.default_rng(0)
-    y, colour = rng.integers(2, size=900), rng.integers(3, size=900)
-    # As in handwriting: a few pixels are mostly inked, and many are seldom.
-    ink = rng.random((900, 40)) < np.where(np.arange(40) < 5, 0.95, 0.3)
-    ink = ink * rng.random(ink.shape)
-    channels = np.array([[1, 1, 1], [1, 0, 1], [1, 1, 0]])[colour]
-    x = (ink[:, :, None] * channels[:, None]).reshape(900, -1)
-    assert not unrecorded(x, np.eye(3)[colour], y, np.arange(900)).any()

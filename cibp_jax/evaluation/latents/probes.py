@@ -1,5 +1,7 @@
 """Linear support-vector probes: how much of a column can be read from a code (Table 2 of the cIBP-VAE paper)."""
 
+import warnings
+
 import numpy as np
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -23,7 +25,9 @@ def probe(fit_code: np.ndarray, fit_truth: Variable, code: np.ndarray, truth: Va
     used[0] = True
     if truth.categorical:
         classifier = make_pipeline(StandardScaler(), LinearSVC(dual=False, tol=1e-2))
-        return score(truth, classifier.fit(fit_code[:, used], target.astype(int)).predict(code[:, used]))
+        with warnings.catch_warnings():  # Patients with two scans each are classes all the same.
+            warnings.filterwarnings("ignore", "The number of unique classes")
+            return score(truth, classifier.fit(fit_code[:, used], target.astype(int)).predict(code[:, used]))
     regressor = make_pipeline(StandardScaler(), LinearSVR(loss="squared_epsilon_insensitive", dual=False))
     return score(truth, regressor.fit(fit_code[:, used], target - target.mean()).predict(code[:, used]) + target.mean())
 
