@@ -23,6 +23,8 @@ from cibp_jax.training.supervised import supervised
 # What the rows against the guess must gain, over what the others lose. Ignoring real evidence trades about evenly.
 _GAIN_OVER_COST = 1.5
 _STANDARD_ERRORS = 1.0  # The gain must exceed this many. The guess has passed its own test, and such rows are few.
+_BELOW_CHANCE = 0.75  # The most errors that the debiased network may make on them, as a share of chance's.
+_PRIOR_ROWS = 20
 
 
 def build(settings: Settings, problem: Problem) -> Method:
@@ -32,7 +34,8 @@ def build(settings: Settings, problem: Problem) -> Method:
     settings = with_robust_defaults(settings, problem)
     assert settings.max_steps is not None
     steps = picture_steps(settings.max_steps) if settings.instance_norm else settings.max_steps
-    plain = supervised(settings, problem)
+    # Where it picks its step, it is then `--method=plain` exactly.
+    plain = supervised(dataclasses.replace(settings, average=settings.average and settings.keep == "last"), problem)
     robust = robust_network(dataclasses.replace(settings, max_steps=steps), guesser.guessed_problem)
 
     def prepare(held: Held) -> Prepared:
@@ -76,7 +79,8 @@ def build(settings: Settings, problem: Problem) -> Method:
         scores = rows.map(plain.apply, model["plain"])["scores"], rows.map(robust.apply, model["robust"])["scores"]
         errors = np.array([_row_errors(each, rows.y, problem) for each in scores])
         means = errors[:, against if against.any() else slice(None)].mean(1)
-        return {**model, "debiased": np.bool_(pays(*errors, against)), "errors": means.astype(np.float32)}
+        debiased = pays(errors[0], errors[1], against, chance=1 - 1 / problem.outputs if problem.classes else 1)
+        return {**model, "debiased": np.bool_(debiased), "errors": means.astype(np.float32)}
 
     def candidates(model: Tree) -> list[Candidate]:
         guesses, (first, second), share = model["guesses"], model["errors"].tolist(), float(model["debiased"])
@@ -108,18 +112,21 @@ def build(settings: Settings, problem: Problem) -> Method:
     )
 
 
-def pays(plain: np.ndarray, debiased: np.ndarray, against: np.ndarray) -> bool:
+def pays(plain: np.ndarray, debiased: np.ndarray, against: np.ndarray, chance: float) -> bool:
     """Whether the debiased network should be delivered, from both networks' errors on each held-out row.
 
     It should not if the plain one does not fail on the rows `against` the guess, or if nothing else predicts them.
+    `chance` is the mean error of a blind prediction.
 
     >>> against = np.arange(100) < 10
-    >>> pays(1.0 * against, np.zeros(100), against), pays(1.0 * against, np.arange(100) % 2.0, against)
-    (True, False)
+    >>> [pays(1.0 * against, errors, against, 0.5) for errors in (np.zeros(100), np.arange(100) % 2.0)]
+    [True, False]
     """
-    if against.all() or not against.any():
+    if against.all() or not against.any() or debiased[against].mean() > _BELOW_CHANCE * chance:
         return False
-    gains, cost = (plain - debiased)[against], (debiased - plain)[~against].mean()
+    # A network that ignores the shortcut errs alike on all rows, so they steady the estimate from those few.
+    expected = (debiased[against].sum() + _PRIOR_ROWS * debiased.mean()) / (against.sum() + _PRIOR_ROWS)
+    gains, cost = plain[against] - expected, (debiased - plain)[~against].mean()
     return bool(gains.sum() > _STANDARD_ERRORS * np.linalg.norm(gains) and gains.mean() > _GAIN_OVER_COST * cost)
 
 

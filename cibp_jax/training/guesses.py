@@ -90,10 +90,11 @@ class Guesser:
         return held.once("guessed", make)._replace(seed=held.seed)
 
     def against(self, held: Held) -> np.ndarray:
-        """Which of the `validation_rows` a used guess gets wrong."""
+        """Which of the `validation_rows` at least half of the used guesses get wrong."""
         rows = validation_rows(self.guessed(held))
         missed = (rows.c_known - rows.c).reshape(len(rows), -1, self.levels)
-        return missed[np.arange(len(rows)), :, self.classes(rows.y)].any(1)
+        wrong = missed[np.arange(len(rows)), :, self.classes(rows.y)].sum(1)
+        return 2 * wrong >= np.maximum(rows.c_known.sum(1) / self.levels, 1)
 
     def _fit(self, held: Held) -> Tree:
         limit = int(np.clip(_VALUES // math.prod(self.problem.spec.shape), 256, _ROWS))

@@ -5,6 +5,7 @@ from scipy.ndimage import gaussian_filter
 from sklearn.discriminant_analysis import QuadraticDiscriminantAnalysis
 
 import cibp_jax
+from cibp_jax.methods.debias import pays
 from cibp_jax.statistics.discriminant import fit_discriminant
 from cibp_jax.training.guesses import Guesser
 from tests.engine import tiny
@@ -49,6 +50,24 @@ def test_it_falls_back_where_nothing_else_predicts_the_label_and_never_reads_the
     assert (delivered.name, delivered.weight, second.weight) == ("the plain network", 1, 0)
     assert np.mean(model.predict(rows)["prediction"].astype(int) == rows["y"]) > 0.96
     tiny.assert_identical(tiny.results(model), tiny.results(told))
+
+
+@pytest.mark.parametrize(
+    ("rows", "plain", "debiased", "expected"),
+    [
+        (10, (0.5, 0.0), (0.3, 0.08), True),  # A shortcut, with few rows against it.
+        (100, (0.02, 0.02), (0.02, 0.02), False),  # The plain network does not fail.
+        (10, (1.0, 0.0), (0.8, 0.2), False),  # Wrong labels.
+        (200, (0.4, 0.03), (0.3, 0.15), False),  # Hard rows.
+    ],
+)
+def test_the_verdict_from_error_rates_against_the_guess_and_with_it(rows, plain, debiased, expected):
+    def errors(rates):
+        return (
+            np.concatenate([np.arange(n) < round(rate * n) for n, rate in zip((rows, 500), rates, strict=True)]) * 1.0
+        )
+
+    assert pays(errors(plain), errors(debiased), np.arange(rows + 500) < rows, 0.5) == expected
 
 
 def used(y, x):
