@@ -26,7 +26,7 @@ METHODS = (*_NO_ADVERSARY, "cfnet", "zafar", "sadeghi", "xie")
 ORACLE = "oracle"
 _BUNDLED = ("blobs", "colored_digits")
 # These sweep nothing of their own accord, so they are given three strengths, as the others have.
-_SWEEPS = dict.fromkeys(("cfnet", "zafar", "sadeghi", "xie"), "lam=1,3,7")
+_SWEEPS = dict.fromkeys(("cfnet", "zafar", "sadeghi", "xie"), "lam=1,3,9")
 
 
 @dataclasses.dataclass(frozen=True)
