@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 from cibp_jax.api.audit import Audit as Audit
-from cibp_jax.api.audit import audit as audit
 from cibp_jax.api.eraser import ConfounderEraser as ConfounderEraser
 from cibp_jax.api.model import Model as Model
 from cibp_jax.api.model import load as load
@@ -16,6 +15,78 @@ from cibp_jax.experiments.catalog import Reproduction as Reproduction
 
 __version__: str
 __all__ = ['Audit', 'ConfounderEraser', 'Interrupted', 'Model', 'UserError', 'audit', 'load', 'prepare', 'report', 'reproduce', 'train']
+
+def audit(
+    table: Any = None,
+    *,
+    label: str | Sequence[str] | None = None,
+    confounders: str | Sequence[str] | None = (),
+    group: str | None = None,
+    id: str | None = None,
+    missing: str | Sequence[str] | None = (),
+    categorical: str | Sequence[str] | None = (),
+    continuous: str | Sequence[str] | None = (),
+    prediction: Any = None,
+    inputs: Any = None,
+    backbone: str | PathLike[str] | None = None,
+    input_shape: int | Sequence[int] | str | None = (),
+    channel_axis: str | None = 'auto',
+    leads: str | Sequence[str] | None = (),
+    sampling_rate: float | None = None,
+    orientation: str | None = None,
+    positive: str | None = None,
+    classes: str | Sequence[str] | None = (),
+    threshold: float | None = None,
+    permutations: int | None = 1000,
+    significance: float | None = 0.05,
+    caliper: float | None = 0.2,
+    seed: int | None = 0,
+    workdir: str | PathLike[str] | None = None
+) -> Audit:
+    """Tests whether a model's predictions or embeddings depend on each confounder among rows of the same label.
+
+    The keywords are the flags of `cibp audit` (see `AuditOptions`). `table` may be a DataFrame, and `prediction` a
+    Series, a DataFrame or an array. With `workdir`, writes report.html and audit.json there, in place of an earlier
+    audit's. With `inputs`, it also looks there for factors that nobody recorded, and writes factors.csv.
+
+    >>> import numpy as np, pandas as pd
+    >>> age, noise = np.random.default_rng(0).normal(size=(2, 200))
+    >>> table = pd.DataFrame({"y": np.arange(200) % 2, "age": age, "score": age + noise})
+    >>> audit(table, label="y", prediction="score", confounders=["age"]).p_values["age"] < 0.01
+    True
+
+    Args:
+        table: Your table, one row per example: CSV, TSV, xlsx or Parquet.
+        label: The column to predict. In training, a,b is several, which may have blanks.
+        confounders: Columns that the prediction must not depend on, given the label. sex:site is an intersection.
+        group: The column that says which rows belong together, such as a patient ID; or none, if they are
+            independent.
+        id: The column that identifies a row. Tables of features or predictions are joined on it.
+        missing: Codes that mean missing, such as -9999, or age=300 for one column. none says that other values
+            are real.
+        categorical: Columns of numbers that are codes, such as sites.
+        continuous: Columns of numbers that are amounts, however few values they take.
+        prediction: A column of scores, probabilities, classes or amounts; several columns of class probabilities
+            or of an embedding, as a list or a glob; a table of them, such as `cibp predict` writes, joined on
+            --id; or a .npy or .npz:key whose rows match the table's.
+        inputs: The model's inputs, or embeddings of them, in any form that train takes. They are searched for
+            factors.
+        backbone: A pretrained DINOv2 or ResNet, by its hub name or its folder, or none. Pictures of 96 pixels a
+            side or more get facebook/dinov2-small.
+        input_shape: Resize pictures to height,width or volumes to x,y,z.
+        channel_axis: Where an array of --inputs has its channels or leads.
+        leads: The leads to read from WFDB records, or the names of an array's channels.
+        sampling_rate: In Hz: that of an array of signals, or the one WFDB records are brought to (100).
+        orientation: Where the axes point, such as RAS or LPS, in volumes that do not say.
+        positive: The class that a higher score stands for, when there are two.
+        classes: The class of each column of probabilities, if their names do not say.
+        threshold: The score from which a row counts as the --positive class.
+        permutations: Random draws behind each p-value. Raised if --significance needs more.
+        significance: The corrected p-value up to which a dependence is reported.
+        caliper: How many standard deviations apart two matched rows may be.
+        seed: Seeds the permutations, the intervals and the matching.
+        workdir: The folder for report.html, audit.json and, with --inputs, factors.csv.
+    """
 
 def prepare(
     name: str,
@@ -44,7 +115,7 @@ def reproduce(
     benchmarks: str | Sequence[str] | None = None,
     methods: str | Sequence[str] | None = None,
     simulate: bool | None = False,
-    label: str | None = None,
+    label: str | Sequence[str] | None = None,
     table: Any = None,
     inputs: Any = None,
     group: str | None = None,
@@ -78,7 +149,7 @@ def reproduce(
 def train(
     *,
     table: Any = None,
-    label: str | None = None,
+    label: str | Sequence[str] | None = None,
     confounders: str | Sequence[str] | None = (),
     group: str | None = None,
     id: str | None = None,
@@ -107,6 +178,7 @@ def train(
     sweep: str | Sequence[str] | Mapping[str, float | Sequence[float]] | None = (),
     workdir: str | PathLike[str] | None = None,
     report: bool | None = True,
+    refit: bool | None = False,
     quiet: bool | None = False,
     checkpoint_seconds: float | None = 60.0,
     data_parallel: int | None = 1,
@@ -153,6 +225,9 @@ def train(
     cohort_batch_size: int | None = None,
     adversary_learning_rate: float | None = None,
     erase: bool | None = None,
+    color_swap: bool | None = None,
+    instance_norm: bool | None = None,
+    augment: bool | None = None,
     batch_share: float | None = None,
     candidates: str | None = None,
     backbone: str | PathLike[str] | None = None,
@@ -173,7 +248,7 @@ def train(
 
     Args:
         table: Your table, one row per example: CSV, TSV, xlsx or Parquet.
-        label: The column to predict.
+        label: The column to predict. In training, a,b is several, which may have blanks.
         confounders: Columns that the prediction must not depend on, given the label. sex:site is an intersection.
         group: The column that says which rows belong together, such as a patient ID; or none, if they are
             independent.
@@ -206,6 +281,7 @@ def train(
         sweep: name=v1,v2: train each value of a sweepable setting.
         workdir: The folder for checkpoints, metrics and the report.
         report: Evaluate on held-out rows and write report.html.
+        refit: After evaluating, fit the chosen setting on all rows, and predict new rows with that.
         quiet: Show no progress. train.log is still written.
         checkpoint_seconds: The time between checkpoints.
         data_parallel: Split each batch over this many devices.
@@ -254,7 +330,12 @@ def train(
             together).
         cohort_batch_size: Rows in a batch from the cohort.
         adversary_learning_rate: The adversary's step size. In the paper recipe, λ times it moves the features.
-        erase: Let deconfound erase the confounders' patterns from inputs and features.
+        erase: Erase the confounders' patterns from the inputs of deconfound's network.
+        color_swap: Let deconfound and debias swap colours between pictures, where held-out rows show colour to
+            mislead.
+        instance_norm: In deconfound and debias, normalise half of the first convolution's channels within each
+            example.
+        augment: In deconfound and debias, shift and turn each training picture a little.
         batch_share: The weight that mdn gives each batch's own fit, against its running mean.
         candidates: What deconfound fits: closed-form heads, a trained network, or all. Default: all for pictures
             with no backbone, for 10,000 training rows of other raw inputs, or if a setting of the network is

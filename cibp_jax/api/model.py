@@ -107,7 +107,8 @@ class Model:
     @functools.cached_property
     def backbone(self) -> JobBackbone | None:
         """The pretrained network whose `features(pictures)` the methods read, if there is one."""
-        return self._backbone or (self._record.backbone and JobBackbone.saved(self._outermost, self._record.backbone))
+        saved = self._record.backbone
+        return self._backbone or (JobBackbone.saved(self._outermost, saved) if saved else None)
 
     @property
     def _outermost(self) -> Workdir:
@@ -149,9 +150,9 @@ class Model:
         frame = pd.concat(named, axis=1)
         if output is not None:
             write_csv(_with_id(frame, rows.table, rows.id_column), output)
-        if rows.index is None or rows.id_column not in rows.index.names:
+        if rows.row_index is None or rows.id_column not in rows.row_index.names:
             frame = _with_id(frame, rows.table, rows.id_column)
-        return frame if rows.index is None else frame.set_axis(rows.index)
+        return frame if rows.row_index is None else frame.set_axis(rows.row_index)
 
     def encode(
         self,

@@ -13,7 +13,7 @@ from cibp_jax.core.divergences import kumaraswamy_beta_kl
 from cibp_jax.core.sticks import kumaraswamy_log_moment, kumaraswamy_log_sample, log_complement, relaxed_gate
 
 
-def _float_arrays(*parameters: ArrayLike) -> list[Array]:
+def _float_arrays(*parameters: ArrayLike) -> tuple[Array, ...]:
     return jnp.broadcast_arrays(*(jnp.asarray(value, jnp.result_type(value, float)) for value in parameters))
 
 

@@ -195,7 +195,7 @@ def read_as_trained(
             notes.append(Caution(f"training never saw {name_some(unseen)} in {name!r} ({rows}). It counts as missing."))
     if missing.any():
         notes.append(Caution(f"{name!r} is missing in {name_rows(np.flatnonzero(missing))}."))
-    return Variable(name, values, None if levels is None else tuple(levels)), notes
+    return Variable(name, values, None if levels is None else tuple(levels)), [*notes]
 
 
 def describe(table: pd.DataFrame, variable: Variable, role: str, if_missing: str = _ROWS_STAY) -> list[str]:

@@ -46,7 +46,7 @@ class NewRows(NamedTuple):
     notes: tuple[str, ...]
     source_rows: np.ndarray | None = None  # The table row of each example, where a record gives several beats.
     id_column: str | None = None  # The --id column, if `table` has it.
-    index: pd.Index | None = None  # That of the caller's DataFrame.
+    row_index: pd.Index | None = None  # That of the caller's DataFrame.
 
 
 def load_dataset(options: DataOptions, cache_dir: Path | None = None, format_1: InputSpec | None = None) -> Dataset:

@@ -77,7 +77,8 @@ def folds_of_label(dataset: Dataset, folds: Sequence[Fold], label: Variable) -> 
     Test rows all stay, so that they can be predicted. A fold that tests no known row, as at a site that never recorded
     this label, is left out.
     """
-    known, result = ~np.isnan(label.values), []
+    known = ~np.isnan(label.values)
+    result: list[Fold] = []
     for index, part in enumerate(folds):
         if len(folds) > 1 and not known[part.tests["test"]].any():
             continue

@@ -23,7 +23,7 @@ class Run:
     seed: int
     fold: int
     setting: dict[str, float]  # The swept values.
-    status: Literal["training", "done", "diverged"] = "training"
+    status: Literal["training", "done", "diverged", "unfinished"] = "training"
     steps: int = 0
     best_step: int = 0
     criterion: float | None = None  # On validation rows, at `best_step`.

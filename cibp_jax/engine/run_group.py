@@ -126,7 +126,7 @@ class RunGroup:
     def _constants(self, run: Run) -> Constants:
         tuning = {name: np.float32(value) for name, value in self.task.tuning(run).items()}
         context, scaling = self.task.prepared(run).context, self.task.rows(run).tiled_scaling
-        return Constants(run_key(run.seed, run.fold), tuning, context, scaling)  # type: ignore[arg-type]
+        return Constants(run_key(run.seed, run.fold), tuning, context, scaling)
 
     def _mask(self, values: list[bool]) -> jax.Array:
         return self._placement.stack(values + [False] * (self._placement.slots - len(values)))

@@ -131,7 +131,7 @@ def _meet(value: Any) -> list[Any]:
 
 def _one_cpu_device_per_core() -> None:
     """Runs side by side use a CPU better than threads inside one run's small products."""
-    chosen = jax.config.jax_num_cpu_devices > 0  # type: ignore[attr-defined]
+    chosen = jax.config.jax_num_cpu_devices > 0
     if not chosen and "device_count" not in os.environ.get("XLA_FLAGS", ""):
         with contextlib.suppress(RuntimeError):  # The caller has used JAX already, which fixes its devices.
             jax.config.update("jax_num_cpu_devices", min(usable_cores(), _MAX_CPU_DEVICES))

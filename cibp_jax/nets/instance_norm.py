@@ -32,7 +32,8 @@ class HalfNormalisedStack(ConvStack):
             x = jnp.pad(x, [(0, 0), *pads, (0, 0)], "edge")
         x = ConvBlock(dataclasses.replace(first, padded=False), jax.nn.identity, None, native)(x, train, axis_name)
         half, rest = jnp.split(x.astype(jnp.float32), [first.channels // 2])
-        x = jnp.concatenate([jax.nn.standardize(half, space, epsilon=_EPSILON, algorithm="stable"), rest])
+        half = jax.nn.standardize(half, space, epsilon=_EPSILON, algorithm="stable")  # type: ignore[call-arg]
+        x = jnp.concatenate([half, rest])
         shape = (first.channels, *[1] * (x.ndim - 1))
         x = x * self.param("scale", nn.initializers.ones, shape) + self.param("bias", nn.initializers.zeros, shape)
         x = self.activation(x)

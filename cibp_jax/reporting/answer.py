@@ -4,7 +4,7 @@ import collections
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from cibp_jax.evaluation.findings import AuditResult, Estimate, Scores
+from cibp_jax.evaluation.findings import AuditResult, Estimate, Finding, Interaction, Scores
 from cibp_jax.evaluation.importance import Importance
 from cibp_jax.evaluation.metrics import UNADJUSTED, DataDescription, MethodMetrics, Metrics, Pair
 from cibp_jax.reporting.wording import SCORE_NAMES, number, p_text, setting_text, with_interval
@@ -88,7 +88,9 @@ def performance_line(metrics: Metrics, name: str) -> str:
 
 
 def dependence_text(audit: AuditResult) -> str:
-    named = {f"{name} (p = {p_text(each.p_adjusted)})": each for name, each in audit.confounders.items() if each.tested}
+    named: dict[str, Finding | Interaction] = {
+        f"{name} (p = {p_text(each.p_adjusted)})": each for name, each in audit.confounders.items() if each.tested
+    }
     named |= {
         f"{' with '.join(each.confounders)} (p = {p_text(each.p_adjusted)})": each
         for each in audit.interactions

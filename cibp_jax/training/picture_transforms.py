@@ -81,7 +81,7 @@ def _explained(x: np.ndarray, targets: np.ndarray, weights: np.ndarray, half: np
 def _palettes(x: Array) -> tuple[Array, Array]:
     """Each pixel's standardised brightness, and (rows, 2, channels): each channel's mean, and its slope on that."""
     x = x.reshape(len(x), -1, x.shape[-1])
-    shade = jax.nn.standardize(x.mean(2), 1, algorithm="stable")
+    shade = jax.nn.standardize(x.mean(2), 1, algorithm="stable")  # type: ignore[call-arg]
     return shade, jnp.stack([jnp.ones_like(shade), shade], 1) @ x / x.shape[1]
 
 

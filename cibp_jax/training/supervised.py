@@ -68,7 +68,8 @@ def supervised(
     learner = Learner(network, optimizer or _optimizer(settings), decay, loss, tuple(penalties), tuple(samplers))
 
     def prepare(held: Held) -> Prepared:
-        parts = [piece.prepare(held) for piece in (*samplers, *transforms, loss, *penalties)]
+        pieces: list[Sampler | Transform | Loss | Penalty] = [*samplers, *transforms, loss, *penalties]
+        parts = [piece.prepare(held) for piece in pieces]
         weights = {name: chances for part in parts for name, chances in part.weights.items()}
         return Prepared(weights, {name: value for part in parts for name, value in (part.context or {}).items()})
 

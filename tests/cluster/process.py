@@ -15,7 +15,6 @@ def report_network_use(event, arguments):
 
 def main():
     sys.addaudithook(report_network_use)
-    sys.modules["torch"] = None  # tensorboardX would spend seconds importing it.
     import jax
     from jax._src.lib import _jax
 

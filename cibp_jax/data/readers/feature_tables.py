@@ -50,7 +50,7 @@ def join_tables(
         return joined[0]
     stems = [_stem(other) for other in others]
     stems = stems if all(stems) and len(set(stems)) == len(stems) else [f"table{i + 1}" for i in range(len(others))]
-    by_name = collections.defaultdict(dict)
+    by_name: dict[str, dict] = collections.defaultdict(dict)
     for stem, each in zip(stems, joined, strict=True):
         for name, column in each.rows.items():
             by_name[name][stem] = column

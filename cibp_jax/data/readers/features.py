@@ -31,7 +31,7 @@ def select_columns(
     """
     chosen: list[str] = []
     left_out: dict[str, str] = {}
-    notes = []
+    notes: list[str] = []
     for pattern in patterns:
         matches = matching_columns(table, pattern)
         if not _is_glob(table, pattern):

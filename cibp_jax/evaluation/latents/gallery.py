@@ -122,7 +122,7 @@ def portraits(
     examples = test.inputs if pictures is None else np.asarray(pictures[test.rows])
     drawn = {one.name: (codes["gate_logits"][:, one.unit], True) for one in switches if one.flip}
     drawn |= {one.name: (codes["axes"][:, one.unit], False) for one in axes}
-    arrays = {}
+    arrays: dict[str, np.ndarray] = {}
     for name, (scores, is_switch) in drawn.items():
         if portrait := portray(scores[: len(examples)], is_switch, test.inputs, examples, test.label):
             arrays |= {f"{name}_{part}": grid for part, grid in portrait._asdict().items()}

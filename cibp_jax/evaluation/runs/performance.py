@@ -125,7 +125,7 @@ def _widened(part: Any, folds: int) -> Any:
         return [_widened(item, folds) for item in part]
     if isinstance(part, dict):
         return {key: _widened(item, folds) for key, item in part.items()}
-    if not dataclasses.is_dataclass(part):
+    if not dataclasses.is_dataclass(part) or isinstance(part, type):
         return part
     fields = _widened(vars(part), folds)
     if fields.get("scores"):
