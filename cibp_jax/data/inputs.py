@@ -98,8 +98,8 @@ def read_new_inputs(
     join_notes = [note for note in located.notes if isinstance(note, Caution)]  # Every note on new rows is a warning.
     if spec.source == "features":
         features = read_features(source, spec.channels, options.missing)
-        if source is not None and source is table:
-            chosen = {fold(name) for name in select_columns(source, patterns, {}, set(source.columns))[0]}
+        if table is not None and source is table:
+            chosen = {fold(name) for name in select_columns(table, patterns, {}, set(table.columns))[0]}
             if absent := [name for name in spec.channels if fold(name) not in chosen]:
                 raise UserError(
                     f"--inputs lacks {name_some(absent)}. Leave it out: the model finds its columns by name."
