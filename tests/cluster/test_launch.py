@@ -11,7 +11,6 @@ import pytest
 from cibp_jax.api.request import TRAIN_OPTIONS, Request
 from cibp_jax.cli import flags
 from cibp_jax.data.builtin.catalog import builtin_names
-from tests.engine import tiny
 
 ROOT = Path(__file__).parents[2]
 
@@ -37,7 +36,6 @@ def test_the_tpu_script_hands_its_flags_whole_to_every_host(tmp_path):
 
 
 def test_the_vae_example_learns_under_pmap(capsys):
-    with tiny.quick_compilation():
-        runpy.run_path(str(ROOT / "examples/pmap_vae.py"))["main"](steps=150)
+    runpy.run_path(str(ROOT / "examples/pmap_vae.py"))["main"](steps=150)
     devices, *_, accuracy = capsys.readouterr().out.splitlines()[-1].split()
     assert devices == "4" and float(accuracy) > 0.9

@@ -23,8 +23,7 @@ WAIT = 300  # Seconds: only a bound on a hang.
 
 @pytest.fixture(scope="module")
 def uninterrupted():
-    with tiny.quick_compilation():
-        yield tiny.results(tiny.train(**LONG))
+    return tiny.results(tiny.train(**LONG))
 
 
 class Job:

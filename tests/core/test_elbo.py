@@ -149,6 +149,7 @@ def test_a_thousand_saturated_units_keep_finite_gradients():
 TWO_DEVICES = """
 import sys, jax, numpy as np
 from cibp_jax.core import elbo
+assert "distrax" not in sys.modules  # It is slow to import, and only a draw needs it.
 from cibp_jax.core.batch_axis import across_devices
 
 def gradient(rows, sticks, axis_name=None):
@@ -164,7 +165,6 @@ rows, sticks = np.random.default_rng(0).normal(size=(3, 8, 5)), np.full((2, 5), 
 shares = rows.reshape(3, 2, 4, 5).swapaxes(0, 1)
 split = jax.pmap(lambda share: gradient(share, sticks, "batch"), "batch")(shares)
 np.testing.assert_allclose(np.asarray(split)[1], jax.jit(gradient)(rows, sticks), rtol=1e-4, atol=1e-5)
-assert "distrax" not in sys.modules
 """
 
 

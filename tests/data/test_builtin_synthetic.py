@@ -122,7 +122,7 @@ def test_folds_drop_the_split_and_the_reversed_rows():
         ("blobs", ("test_rows=9", "test_rows=10"), {}, "twice"),
         ("blobs", ("test_rows=9",), {"label": "grup"}, "Did you mean 'group'"),
         ("blobs", (), {"split": "part"}, "--split"),
-        ("colored_digits", ("factors=2", "agreement=0.9"), {}, "Give one"),
+        ("colored_digits", ("factors=2", "agreement=0.9"), {}, "neither agreement nor shortcut"),
         ("ptbxl", ("artefact=paceing",), {}, "Did you mean 'pacing'"),
         ("ptbxl", ("agreement=0.9",), {}, "needs an artefact"),
         ("ixi_fs", ("size=3",), {}, "takes no --data_option"),

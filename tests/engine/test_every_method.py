@@ -27,7 +27,8 @@ from tests.engine import tiny
 
 STEPS = 3
 UNDER_PMAP = ["cfnet", "cibp_vae"]  # Those of examples/. They come first, so that their jobs are made once.
-CASES = {name: {"method": name} for name in (*UNDER_PMAP, *method_names())}
+CLOSED_FORM = ["linear", "regress_out", "combat"]  # They take no steps: see tests/methods/test_closed_form.py.
+CASES = {name: {"method": name} for name in (*UNDER_PMAP, *method_names()) if name not in CLOSED_FORM}
 CASES["batch norm, dropout and shifts"] = {
     "method": "cfnet",
     "batch_norm": True,
@@ -41,7 +42,7 @@ NETWORK = {"network": "conv", "channels": 9, "units": 4}
 
 
 @pytest.fixture(scope="module", params=CASES)
-def job(request, quick_compilation):
+def job(request):
     """A sweep, and its last run trained alone on one device."""
     table, case = tiny.table(), dict(CASES[request.param])
     noise = np.random.default_rng(1).normal(size=(*case.pop("shape", (8, 2))[:-1], len(table), 2))
@@ -55,8 +56,6 @@ def job(request, quick_compilation):
     config = record.new_config(asked, dataset, describe_problem(dataset, folds[0].train))
     with mock.patch.object(Request, "refuse_unread"):  # Each method takes what it reads of one set of flags.
         ((task, runs),), _ = plan_jobs(asked, dataset, folds, config)
-    if not task.method.batches:
-        pytest.skip("A closed-form method takes no steps.")
     runs = [runs[0], runs[-2], runs[-1]]
     return SimpleNamespace(task=task, runs=runs, alone=last_run(task, runs[-1:], data_parallel=1))
 

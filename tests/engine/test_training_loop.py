@@ -26,11 +26,14 @@ def counting(traces=None, criteria=None):
         model = {"taken": state.model["taken"] + 1, "sum": state.model["sum"] + told.number}
         return State(model, ()), {"loss": told.number.astype(np.float32)}
 
+    def apply(model, batch):
+        return {"scores": batch.x[:, :2], "features": batch.x}
+
     def validate(model, held, tuning):
         taken = int(model["taken"])
         return {"criterion": criteria[held.seed][taken // 2 - 1] if criteria else -taken}
 
-    return tiny.altered(init=lambda *_: State({"taken": 0, "sum": 0}, ()), step=step, validate=validate)
+    return tiny.altered(init=lambda *_: State({"taken": 0, "sum": 0}, ()), step=step, validate=validate, apply=apply)
 
 
 def test_a_sweep_in_unequal_groups_is_compiled_once(tmp_path):

@@ -1,6 +1,5 @@
 """A job small enough that compiling it is nearly all of its cost, and ways to compare its results."""
 
-import contextlib
 import dataclasses
 import functools
 import signal
@@ -81,13 +80,3 @@ def assert_close(first, second, rtol=1e-4, atol=1e-5):
 
 def contents(folder):
     return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
-
-
-@contextlib.contextmanager
-def quick_compilation():
-    before = jax.config.read("jax_disable_most_optimizations")
-    jax.config.update("jax_disable_most_optimizations", True)
-    try:
-        yield
-    finally:
-        jax.config.update("jax_disable_most_optimizations", before)

@@ -3,12 +3,10 @@ import pytest
 
 import cibp_jax
 from cibp_jax.experiments.common.standings import Entry, RunFigures, standings
-from tests.engine import tiny
 
 
 def test_the_quick_leaderboard(tmp_path):
-    with tiny.quick_compilation():
-        result = cibp_jax.reproduce("leaderboard", workdir=tmp_path, quick=True, quiet=True)
+    result = cibp_jax.reproduce("leaderboard", workdir=tmp_path, quick=True, quiet=True)
     found = result.results["ours"]["blobs"]
     assert list(found) == ["plain", "deconfound"] and "Gap, worst" in result.report.read_text()
     assert found["deconfound"]["dcor2_features"] < found["plain"]["dcor2_features"]

@@ -93,7 +93,7 @@ def test_combat_evens_out_sites_never_reads_the_label_and_leaves_a_new_site_alon
 
 def test_a_tiny_awkward_table():
     awkward = table(0, 40, 1).assign(x5=1.0, constant=3.0, ward=[f"w{row % 13}" for row in range(40)])
-    awkward.loc[:2, "y"] = 5
+    awkward["y"] = np.where(awkward.index < 3, 5, awkward["y"] + 2)
     model = train(["deconfound", "linear", "regress_out", "combat"], awkward, confounders="site,age,constant,ward")
     assert all(np.isfinite(model.predict(awkward, method=name)["p_5"]).all() for name in model.trained)
 
@@ -114,8 +114,7 @@ def test_a_setting_that_nothing_reads_is_refused(keywords, message):
 
 def test_an_unfinished_job_of_the_earlier_deconfound_keeps_its_finished_runs(tmp_path):
     job = {"method": "deconfound", "candidates": "network", "lam": 1, "seeds": 2, "steps": 2}
-    with tiny.quick_compilation():
-        tiny.train(tmp_path, slice="0/2", **job)
+    tiny.train(tmp_path, slice="0/2", **job)
     config = json.loads((tmp_path / "config.json").read_text())
     (tmp_path / "config.json").write_text(json.dumps({**config, "format_version": 1}))
     before = tiny.contents(tmp_path / "checkpoints")

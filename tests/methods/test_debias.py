@@ -14,12 +14,6 @@ from tests.methods.test_extreme_association import held_of, tied
 COLUMNS = ["x0", "x1", "x2", "x3"]
 
 
-@pytest.fixture(autouse=True, scope="module")
-def quick_compilation():
-    with tiny.quick_compilation():
-        yield
-
-
 def table(seed, rows, agreement, evidence=1.0):
     """x0 shows the site, which agrees with the label. The other columns are evidence: 96% right, by default."""
     rng = np.random.default_rng(seed)

@@ -81,10 +81,9 @@ def test_the_step_for_many_small_pictures_is_the_same_on_one_device_and_two():
             method.init(key, context), batches, Step(0, key, method.settings.tuning(), context, axis_name)
         )
 
-    with tiny.quick_compilation():
-        state, terms = jax.jit(lambda whole: step(whole, None))(batches)
-        halves = jax.tree.map(lambda array: array.reshape(2, 8, *array.shape[1:]), batches)
-        split = jax.jit(jax.vmap(lambda half: step(half, "rows"), axis_name="rows"))(halves)
+    state, terms = jax.jit(lambda whole: step(whole, None))(batches)
+    halves = jax.tree.map(lambda array: array.reshape(2, 8, *array.shape[1:]), batches)
+    split = jax.jit(jax.vmap(lambda half: step(half, "rows"), axis_name="rows"))(halves)
     assert terms["style"] != 0 and terms["contrastive"] > 0
     second = jax.tree.map(lambda leaf: leaf[1], (split[0].optimizer, split[1]))
     tiny.assert_close(second, (state.optimizer, terms), rtol=2e-3, atol=1e-4)

@@ -6,15 +6,8 @@ import pytest
 
 import cibp_jax
 from cibp_jax.data.dataset import Variable
-from tests.engine import tiny
 
 FEATURES = [f"x{index}" for index in range(12)]
-
-
-@pytest.fixture(autouse=True, scope="module")
-def quick_compilation():
-    with tiny.quick_compilation():
-        yield
 
 
 def table(seed, rows, association, amounts=False):
@@ -82,7 +75,7 @@ def test_it_asks_for_confounders(method):
 
 def test_deconfound_takes_a_tiny_awkward_table():
     awkward = table(0, 40, 1).assign(x5=1.0, constant=3.0, ward=[f"w{row % 13}" for row in range(40)])
-    awkward.loc[:2, "y"] = 5  # A class too rare to be in every part of the split.
+    awkward["y"] = np.where(awkward.index < 3, 5, awkward["y"] + 2)  # 5 is too rare to be in every part of the split.
     keywords = {"inputs": FEATURES, "label": "y", "confounders": "site,age,constant,ward", "steps": 10, "widths": 4}
     model = cibp_jax.train(table=awkward, report=False, quiet=True, validate_every=5, **keywords)
     assert [run.status for run in model.trained["deconfound"].runs] == ["done"] * 3

@@ -26,8 +26,7 @@ def table(seed, rows, agreement):
 @pytest.mark.parametrize("method", ["dfr", "group_dro"])
 def test_it_holds_up_where_the_site_disagrees_with_the_label(method):
     keywords = {"inputs": "x0,x1", "confounders": "site", "widths": 16, "learning_rate": 0.01, "batch_size": 32}
-    with tiny.quick_compilation():
-        model = tiny.train(table=table(0, 6000, 0.95), method=method, steps=200, validate_every=100, **keywords)
+    model = tiny.train(table=table(0, 6000, 0.95), method=method, steps=200, validate_every=100, **keywords)
     fresh = table(1, 2000, 0)
     assert np.mean(model.predict(fresh)["prediction"].astype(int) == fresh["y"]) > 0.68
 

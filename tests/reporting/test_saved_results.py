@@ -45,26 +45,22 @@ def test_damage_that_cannot_be_mended_is_named(released):
 
 def test_damaged_arrays_are_made_again(tmp_path):
     tiny.table().to_csv(tmp_path / "table.csv", index=False)
-    with tiny.quick_compilation():
-        files = tiny.train(tmp_path / "job", table=tmp_path / "table.csv", confounders=(), report=True).files
-        archive, page = files.arrays_file("plain", "performance"), files.report_file.read_bytes()
-        archive.write_bytes(archive.read_bytes()[:-100])
-        assert cibp_jax.report(files.path).read_bytes() == page
+    files = tiny.train(tmp_path / "job", table=tmp_path / "table.csv", confounders=(), report=True).files
+    archive, page = files.arrays_file("plain", "performance"), files.report_file.read_bytes()
+    archive.write_bytes(archive.read_bytes()[:-100])
+    assert cibp_jax.report(files.path).read_bytes() == page
     assert read_results(files)
 
 
 def test_a_removal_job_across_sites_writes_its_predictions_and_tells_its_story(tmp_path):
     table = tiny.table().assign(site=list("abc") * 40, subject=[f"s{index}" for index in range(120)])
     job = {"table": table, "id": "subject", "holdout": "site", "method": "zafar", "steps": 100, "learning_rate": 0.03}
-    with tiny.quick_compilation():
-        model = tiny.train(tmp_path, **job, validate_every=100, lam=0)
-        saved = pd.read_csv(tmp_path / "predictions.csv")
-        assert (
-            saved[["subject", "fold", "y"]].to_numpy().tolist() == table[["subject", "site", "y"]].to_numpy().tolist()
-        )
-        predicted = model.predict(table)
-        pd.testing.assert_frame_equal(saved[predicted.columns], predicted, check_dtype=False)
-        model = tiny.train(tmp_path, **job, validate_every=100, lam=0, report=True)
+    model = tiny.train(tmp_path, **job, validate_every=100, lam=0)
+    saved = pd.read_csv(tmp_path / "predictions.csv")
+    assert saved[["subject", "fold", "y"]].to_numpy().tolist() == table[["subject", "site", "y"]].to_numpy().tolist()
+    predicted = model.predict(table)
+    pd.testing.assert_frame_equal(saved[predicted.columns], predicted, check_dtype=False)
+    model = tiny.train(tmp_path, **job, validate_every=100, lam=0, report=True)
     pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "predictions.csv"), saved)
 
     metrics = read_results(model.files).metrics
