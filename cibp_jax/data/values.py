@@ -61,6 +61,14 @@ def holds_words(column: pd.Series) -> bool:
     return like_numbers < len(words) / 2 and not _are_dates(words)
 
 
+def holds_dates(column: pd.Series) -> bool:
+    """Most of its values are, so that one number which a spreadsheet took for a date is still named as a bad cell."""
+    if column.dtype.kind != "O":
+        return column.dtype.kind == "M"
+    words = distinct_words(column)[1]
+    return sum(bool(_DATE.fullmatch(word)) for word in words) > len(words) / 2
+
+
 def holds_amounts(column: pd.Series) -> bool:
     if column.dtype.kind == "b" or isinstance(column.dtype, pd.CategoricalDtype):
         return False

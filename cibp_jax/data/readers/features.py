@@ -13,7 +13,7 @@ from cibp_jax.data.identifiers import is_counter, is_id
 from cibp_jax.data.naming import name_rows, name_some
 from cibp_jax.data.placeholders import Missing
 from cibp_jax.data.table import find_column
-from cibp_jax.data.values import holds_words, read_numbers
+from cibp_jax.data.values import holds_dates, holds_words, read_numbers
 from cibp_jax.errors import Caution, UserError
 
 _NEVER_INPUTS = ("--label", "--group", "--split", "--folds")
@@ -171,6 +171,8 @@ def _not_features(table: pd.DataFrame, pattern: str) -> dict[str, str]:
             reasons[name] = "empty"
         elif holds_words(column) and not column.isin([UNCALCULATED]).any():
             reasons[name] = "text"
+        elif holds_dates(column):  # Like a counter, they give away a class that was recruited later.
+            reasons[name] = "dates"
         elif is_counter(column):
             counters.append(name)
     return reasons | dict.fromkeys(counters if len(counters) <= _MOST_COUNTERS else (), "it numbers the rows")
