@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cibp_jax.statistics.erasure import given_label
+from cibp_jax.statistics.linear_fit import log_softmax
 
 _SHRINKAGE = 1e-3  # Of each score's variance. Two heads can be nearly the same.
 _FOLDS = 10
@@ -92,12 +93,11 @@ def calibration(logits: np.ndarray, y: np.ndarray, weights: np.ndarray) -> Mixin
     they are not. A unit prior holds it near the identity when the rows say little.
     """
     from scipy.optimize import minimize
-    from scipy.special import log_softmax
 
     members, logits = y[:, None] == np.arange(logits.shape[1]), logits - logits.mean(1, keepdims=True)
 
     def objective(change: np.ndarray) -> tuple[float, np.ndarray]:
-        logs = log_softmax(np.exp(change[0]) * logits + change[1:], axis=1)
+        logs = log_softmax(np.exp(change[0]) * logits + change[1:])
         errors = weights[:, None] * (np.exp(logs) - members)
         gradient = np.append(np.exp(change[0]) * np.vdot(errors, logits), errors.sum(0))
         return change @ change / 2 - weights @ logs[members], gradient + change

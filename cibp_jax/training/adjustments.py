@@ -7,6 +7,7 @@ import numpy as np
 from cibp_jax.errors import UserError
 from cibp_jax.protocol import Problem, Rows
 from cibp_jax.statistics.harmonisation import Adjustment, fit_combat, fit_regression
+from cibp_jax.training.propensity import confounder_means
 
 # centred features, their rows -> the adjustment. A missing value, or a level that training never saw, changes nothing.
 type Adjuster = Callable[[np.ndarray, Rows], Adjustment]
@@ -41,17 +42,13 @@ def combat(problem: Problem) -> Adjuster:
     return fit
 
 
-def _means(rows: Rows) -> np.ndarray:
-    return rows.c.sum(0, dtype=np.float64) / np.maximum(rows.c_known.sum(0), 1)
-
-
 def _deviations(rows: Rows) -> np.ndarray:
-    return (rows.c - _means(rows)) * rows.c_known
+    return (rows.c - confounder_means(rows)) * rows.c_known
 
 
 def _for_levels(slopes: np.ndarray, rows: Rows, problem: Problem) -> np.ndarray:
     """Slopes on `_deviations`, as slopes on `Batch.c`, in which a level is 0 or 1."""
-    slopes, means = slopes.copy(), _means(rows)
+    slopes, means = slopes.copy(), confounder_means(rows)
     for own in (slice(each.start, each.stop) for each in problem.confounders if each.levels):
         slopes[own] = (slopes[own] - means[own] @ slopes[own]) * (means[own, None] > 0)
     return slopes

@@ -16,6 +16,7 @@ from cibp_jax.nets.metadata_norm import MOMENTUM, after_each_layer, batch_slopes
 from cibp_jax.protocol import Batch, Held, Prepared, Problem, Step, Tree
 from cibp_jax.statistics.erasure import residuals
 from cibp_jax.training.pieces import Network, Transform, blank_batch
+from cibp_jax.training.propensity import confounder_means
 
 
 def metadata_norm(problem: Problem, own_network: bool) -> Transform:
@@ -33,8 +34,8 @@ def metadata_norm(problem: Problem, own_network: bool) -> Transform:
     def prepare(held: Held) -> Prepared:
         rows = held.train
         label = np.asarray(design(rows.y), np.float64)
-        centre = rows.c.sum(0) / np.maximum(rows.c_known.sum(0), 1)
-        c = np.where(rows.c_known > 0, rows.c, centre).astype(np.float64)
+        centre = confounder_means(rows)
+        c = np.where(rows.c_known > 0, rows.c, centre)
         unexplained = residuals(c, label)
         precision = np.linalg.pinv(unexplained.T @ unexplained / len(rows), 1e-6, hermitian=True)
         context = {"centre": centre, "expected": np.linalg.pinv(label) @ c, "precision": precision}

@@ -110,6 +110,11 @@ def overlap_weights(held: Held, problem: Problem) -> np.ndarray:
     return unfloored_propensity(held, problem).weights(rows.y, rows.c, rows.c_known, problem).astype(np.float64)
 
 
+def confounder_means(rows: Rows) -> np.ndarray:
+    """Each confounder column's mean over the rows in which it is recorded."""
+    return rows.c.sum(0, dtype=np.float64) / np.maximum(rows.c_known.sum(0), 1)
+
+
 def with_gaps(rows: Rows) -> np.ndarray:
     """The confounders' columns, NaN where missing."""
     return np.where(rows.c_known > 0, rows.c, np.nan).astype(np.float64)

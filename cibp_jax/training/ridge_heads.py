@@ -9,7 +9,7 @@ import numpy as np
 
 from cibp_jax.protocol import Problem, Rows
 from cibp_jax.statistics.ridge import Head, Ridge
-from cibp_jax.training.propensity import confounder_design
+from cibp_jax.training.propensity import confounder_design, confounder_means
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -37,8 +37,7 @@ class Regressions:
     @functools.cached_property
     def confounders(self) -> np.ndarray:
         """(rows, columns) to predict, with gaps at the mean, and without each confounder's first level."""
-        c, known = self.rows.c.astype(np.float64), self.rows.c_known
-        filled = np.where(known > 0, c, c.sum(0) / np.maximum(known.sum(0), 1))
+        filled = np.where(self.rows.c_known > 0, self.rows.c, confounder_means(self.rows))
         return np.delete(filled, [each.start for each in self.problem.confounders if len(each.levels or ()) > 1], 1)
 
     @functools.cached_property
