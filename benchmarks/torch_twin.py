@@ -1,6 +1,6 @@
 """The papers' training steps in PyTorch, on random data of the real shapes: what benchmarks/training.py races.
 
-    python benchmarks/torch_twin.py {cibp_vae,blobs,mri} [--tuned] [--runs R] [--precision bfloat16]
+    python benchmarks/torch_twin.py {cibp_vae,blobs,pictures,mri} [--tuned] [--runs R] [--precision bfloat16]
 
 Both modes keep the data on the device, use fused Adam and TF32, and stack runs with `torch.func.vmap`. `--tuned` adds
 `torch.compile` and, on a GPU, replays the whole step as one CUDA graph. The last line printed is JSON.
@@ -165,7 +165,52 @@ def mri(harness):
     return cfnet(harness, inputs, extractor, block, (1024, 64, 32, 1), (64, 64), 2e-4)
 
 
-WORKLOADS = {"cibp_vae": cibp_vae, "blobs": blobs, "mri": mri}
+def pictures(harness, rows=2000, size=64, climbs=3):
+    """CF-Net's default recipe and network: one update on the task and the payoff, and a quick adversary."""
+    images = torch.randint(256, (rows, 64, 64, 3), dtype=torch.uint8, device=DEVICE)
+    confounder, labels = torch.randn(rows, device=DEVICE), torch.randint(2, (rows,), device=DEVICE)
+    extractor = harness.layers(3, 16, 32, 64, 64, kernel=(4, 4)) + harness.layers(1024, 32)
+    predictor, adversary = harness.layers(32, 2), harness.layers(32, 32, 2)
+
+    def features(extractor, image):
+        x = image.permute(0, 3, 1, 2) / 255
+        with harness.products():
+            for layer in extractor[:-1]:
+                x = F.conv2d(x, *layer, stride=2, padding=1).relu()
+            return F.linear(x.flatten(1), *extractor[-1]).relu().float()
+
+    def within_classes(values, strata):
+        return values - strata @ (strata.T @ values / strata.sum(0)[:, None].clamp(min=1))
+
+    def guess(adversary, seen, strata):
+        return (dense(adversary, seen, torch.tanh) * strata).sum(1, keepdim=True)
+
+    @harness.function
+    def loss(extractor, predictor, adversary, image, y, cohort, strata, c):
+        seen = within_classes(features(extractor, cohort), strata)
+        seen = seen * (seen.square().mean() + 1e-8).rsqrt()
+        a, b = within_classes(guess(adversary, seen, strata), strata), within_classes(c[:, None], strata)
+        payoff = (a * b).sum().square() / ((a.square().sum() + 0.03 * b.square().sum()) * b.square().sum() + 1e-10)
+        return F.cross_entropy(dense(predictor, features(extractor, image), None), y) + 9 * payoff, seen.detach()
+
+    @harness.function
+    def squared_error(adversary, seen, strata, c):
+        return (guess(adversary, seen, strata)[:, 0] - c).square().mean()
+
+    learn, attack = harness.minimiser(4e-4, extractor, predictor), harness.minimiser(1e-2, adversary)
+
+    def step():
+        cohort, classes, c = harness.batch(size, images, labels, confounder)
+        strata = F.one_hot(classes, 2).float()
+        total, seen = loss(extractor, predictor, adversary, *harness.batch(size, images, labels), cohort, strata, c)
+        learn(total)
+        for _ in range(climbs):
+            attack(squared_error(adversary, seen, strata, c))
+
+    return step
+
+
+WORKLOADS = {"cibp_vae": cibp_vae, "blobs": blobs, "pictures": pictures, "mri": mri}
 
 
 def as_cuda_graph(step):

@@ -20,16 +20,17 @@ class Row(NamedTuple):
     workload: str
     runs: int
     steps: int  # In each of the twin's timings.
-    gpu_target: float  # Times the speed of the faster twin.
+    gpu_target: float | None  # Times the speed of the faster twin.
     cpu_target: float | None = None
 
 
 ROWS = {
     "cibp_vae": Row("cibp_vae", 1, 100, 2, 2.5),
     "cibp_vae_32": Row("cibp_vae", 32, 50, 2),
-    "blobs": Row("blobs", 1, 200, 3, 3),
+    "blobs": Row("blobs", 1, 200, 3, 6),
     "blobs_64": Row("blobs", 64, 50, 4),
-    "mri": Row("mri", 1, 2, 1.5),
+    "pictures": Row("pictures", 1, 40, None, 2),
+    "mri": Row("mri", 1, 2, 1.5, 2),
 }
 
 
@@ -43,6 +44,10 @@ def engine_keywords(workload):
         inputs = rng.integers(256, size=(20_000, 28, 28, 3), dtype=np.uint8)
         table = pd.DataFrame({"y": np.arange(len(inputs)) % 10})
         settings = {"method": "cibp_vae", "batch_size": 128}
+    elif workload == "pictures":
+        inputs = rng.integers(256, size=(2000, 64, 64, 3), dtype=np.uint8)
+        table = pd.DataFrame({"y": np.arange(len(inputs)) % 2, "c": rng.normal(size=len(inputs))})
+        settings = {"method": "cfnet", "confounders": ["c"], "recipe": "default"}
     else:
         inputs = rng.standard_normal((1024, 32, 32, 1) if workload == "blobs" else (256, 32, 64, 64, 1), np.float32)
         table = pd.DataFrame({"y": np.arange(len(inputs)) % 2, "c": rng.normal(size=len(inputs))})

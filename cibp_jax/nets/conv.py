@@ -7,19 +7,18 @@ from collections.abc import Callable
 from typing import Literal
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.nn import identity
 from jax.typing import DTypeLike
 
-from cibp_jax.core.backend import on_cpu
-from cibp_jax.nets.convolution import Sizes, cell_max, convolve, max_pool, pad_same, rows_last, swap_ends
+from cibp_jax.nets.convolution import CHANNELS_LAST, Layout, layout_for
 from cibp_jax.nets.layers import Dropout, PooledNorm, batch_norm
+from cibp_jax.nets.planar import Pads, Sizes
+from cibp_jax.nets.pooling import cell_max, max_pool
 
 Norm = Literal["before", "after"] | None  # Where batch norm stands, relative to the activation.
-
-# On an accelerator, a stack wider than this uses XLA's own convolutions.
-_FEW_CHANNELS = 8
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,9 +38,8 @@ class Block:
         axes = zip(sizes, self.kernel, self.stride, self.pool, self.pool_stride, strict=True)
         return tuple(((n - (1 if self.padded else k)) // s + 1 - p) // q + 1 for n, k, s, p, q in axes)
 
-
-def use_native(channels: int) -> bool:
-    return not on_cpu() and channels > _FEW_CHANNELS
+    def pads(self, sizes: Sizes) -> Pads:
+        return tuple(jax.lax.padtype_to_pads(sizes, self.kernel, self.stride, "SAME" if self.padded else "VALID"))
 
 
 def _kernel_init(key: Array, shape: Sizes) -> Array:
@@ -49,45 +47,42 @@ def _kernel_init(key: Array, shape: Sizes) -> Array:
     return nn.initializers.lecun_normal()(key, (math.prod(shape[:-1]), shape[-1])).reshape(shape)
 
 
-def _pool_with_moments(signs: Array, cells: Array) -> tuple[Array, Array]:
-    """What `PooledNorm` needs: each cell's largest value, or its least, and each row's moments before pooling."""
-    signs = jnp.expand_dims(signs.astype(cells.dtype), range(1, cells.ndim - 1))
-    values = cells.astype(jnp.float32).reshape(*cells.shape[:2], -1, cells.shape[-1])
-    return signs * cell_max(signs * cells), jnp.stack([values.mean((0, 2)), (values**2).mean((0, 2))])
-
-
 class ConvBlock(nn.Module):
-    """One block, on arrays of (channels, *spatial, rows)."""
+    """One block, on arrays in `layout`."""
 
     block: Block
     activation: Callable[[Array], Array] = nn.relu
     norm: Norm = None
-    native: bool = False
+    layout: Layout = CHANNELS_LAST
 
     @nn.compact
     def __call__(self, x: Array, train: bool = False, axis_name: str | None = None) -> Array:
-        block = self.block
-        kernel = self.param("kernel", _kernel_init, (*block.kernel, len(x), block.channels))
-        bias = self.param("bias", nn.initializers.zeros, (block.channels,))
-        bias = jnp.expand_dims(bias.astype(x.dtype), range(1, x.ndim))
-        x = Dropout(block.dropout, rows_axis=-1)(x, train, axis_name)
-        if block.padded:
-            x = pad_same(x, block.kernel, block.stride)
+        block, layout, activation = self.block, self.layout, self.activation
+        per_channel = functools.partial(layout.per_channel, axes=x.ndim - 2)
+        kernel = self.param("kernel", _kernel_init, (*block.kernel, x.shape[layout.channel_axis], block.channels))
+        bias = per_channel(self.param("bias", nn.initializers.zeros, (block.channels,)).astype(x.dtype))
+        x = Dropout(block.dropout, layout.rows_axis)(x, train, axis_name)
         tiled = block.pool == block.pool_stride
-        cell = block.pool if tiled else (1,) * len(block.pool)
-        convolved = functools.partial(convolve, x, kernel.astype(x.dtype), block.stride, cell, self.native)
+        cell, pads = block.pool if tiled else (1,) * len(block.pool), block.pads(x.shape[1:-1])
+        convolved = functools.partial(layout.convolve, x, kernel.astype(x.dtype), block.stride, pads, cell)
         # A rising function can wait for the smaller, pooled array.
-        rising = self.activation in (nn.relu, nn.tanh)
-        if self.norm is None:
-            x = self.activation(convolved(cell_max) + bias) if rising else cell_max(self.activation(convolved() + bias))
+        rising = activation in (nn.relu, nn.tanh)
+        if self.norm is None and rising:
+            x = convolved(lambda cells, axes: activation(cell_max(cells, axes) + bias))
+        elif self.norm is None:
+            x = convolved(lambda cells, axes: cell_max(activation(cells + bias), axes))
         elif self.norm == "before" and not rising:
-            x = cell_max(self.activation(batch_norm(convolved() + bias, train, axis_name, axis=1)))
+            x = layout.convolve(x, kernel.astype(x.dtype), block.stride, pads, (1,) * len(cell), cell_max)
+            x = max_pool(activation(batch_norm(x + bias, train, axis_name, layout.channel_axis)), cell, cell)
         else:
-            early, late = (self.activation, identity) if self.norm == "after" else (identity, self.activation)
+            early, late = (activation, identity) if self.norm == "after" else (identity, activation)
             norm = PooledNorm(block.channels, name="BatchNorm_0")
-            pool = functools.partial(_pool_with_moments, norm.signs())
-            pooled, moments = convolved(lambda cells: pool(early(cells + bias)))
-            x = late(norm(pooled, moments, train, axis_name))
+            signs = per_channel(norm.signs().astype(x.dtype))
+            pooled, moments = convolved(lambda cells, axes: _pool_with_moments(early(cells + bias), axes, signs))
+            mean, factor, shift = map(
+                per_channel, norm([each.mean(layout.rows_axis) for each in moments], train, axis_name)
+            )
+            x = late(((pooled - mean) * factor + shift).astype(x.dtype))
         return x if tiled else max_pool(x, block.pool, block.pool_stride)
 
 
@@ -101,8 +96,14 @@ class ConvStack(nn.Module):
 
     @nn.compact
     def __call__(self, x: Array, train: bool = False, axis_name: str | None = None) -> Array:
-        native = use_native(max(block.channels for block in self.blocks))
-        x = rows_last(x.astype(self.dtype))
+        layout = layout_for(max(block.channels for block in self.blocks))
+        x = layout.enter(x.astype(self.dtype))
         for block in self.blocks:
-            x = ConvBlock(block, self.activation, self.norm, native)(x, train, axis_name)
-        return swap_ends(x)
+            x = ConvBlock(block, self.activation, self.norm, layout)(x, train, axis_name)
+        return layout.leave(x)
+
+
+def _pool_with_moments(cells: Array, axes: Sizes, signs: Array) -> tuple[Array, tuple[Array, Array]]:
+    """What `PooledNorm` needs: each cell's largest value, or its least, and each row's moments before pooling."""
+    values, (_, *space, _) = cells.astype(jnp.float32), (axis for axis in range(cells.ndim) if axis not in axes)
+    return signs * cell_max(signs * cells, axes), (values.mean((*axes, *space)), (values**2).mean((*axes, *space)))

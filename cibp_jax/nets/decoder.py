@@ -8,9 +8,9 @@ from jax import Array
 from jax.nn import identity
 from jax.typing import DTypeLike
 
-from cibp_jax.nets.conv import Block, ConvBlock, use_native
-from cibp_jax.nets.convolution import Sizes, swap_ends
+from cibp_jax.nets.conv import Block, ConvBlock
 from cibp_jax.nets.mlp import MLP
+from cibp_jax.nets.planar import Sizes
 
 _SEED_POSITIONS = 64
 
@@ -34,19 +34,19 @@ class ConvDecoder(nn.Module):
             grid = tuple(-(-n // 2) for n in grid)
         x = MLP((256,), dtype=self.dtype)(code)
         x = nn.Dense(math.prod(grid) * (32 if factors else channels), dtype=self.dtype)(x)
-        x = x.T.reshape(-1, *grid, len(x))
+        x = jnp.moveaxis(x.reshape(len(x), -1, *grid), 1, -1)
         ones = (1,) * len(sizes)
         window = ({1: 5, 2: 3}.get(len(sizes), 2),) * len(sizes)
         for stage, factor in reversed(list(enumerate(factors))):
             width = channels if stage == 0 else 32 if len(sizes) == 1 else min(32, 4 * 2**stage)
             block = Block(width * math.prod(factor), window, ones, ones, ones)
-            x = _depth_to_space(ConvBlock(block, identity, native=use_native(32))(nn.relu(x)), factor)
-        return swap_ends(x[(slice(None), *map(slice, sizes))]).astype(jnp.float32)
+            x = _depth_to_space(ConvBlock(block, identity)(nn.relu(x)), factor)
+        return x[(slice(None), *map(slice, sizes))].astype(jnp.float32)
 
 
 def _depth_to_space(x: Array, factor: Sizes) -> Array:
-    _, *sizes, rows = x.shape
+    rows, *sizes, _ = x.shape
     axes = len(sizes)
-    order = [0, *(1 + axis + part * axes for axis in range(axes) for part in (1, 0)), 2 * axes + 1]
-    x = x.reshape(-1, *factor, *sizes, rows).transpose(order)
-    return x.reshape(-1, *(n * f for n, f in zip(sizes, factor, strict=True)), rows)
+    order = [0, *(1 + axis + part * (axes + 1) for axis in range(axes) for part in (0, 1)), axes + 1]
+    x = x.reshape(rows, *sizes, -1, *factor).transpose(order)
+    return x.reshape(rows, *(n * f for n, f in zip(sizes, factor, strict=True)), -1)

@@ -12,8 +12,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from cibp_jax.core.batch_axis import own_rows
-from cibp_jax.nets.conv import ConvBlock, ConvStack, use_native
-from cibp_jax.nets.convolution import rows_last, swap_ends
+from cibp_jax.nets.conv import ConvBlock, ConvStack
 
 TAPS = "taps"  # The collection in which a training pass leaves "first_block": (rows, 2 · channels) `_style`.
 _EPSILON = 1e-4
@@ -25,38 +24,35 @@ class HalfNormalisedStack(ConvStack):
 
     @nn.compact
     def __call__(self, x: Array, train: bool = False, axis_name: str | None = None) -> Array:
-        native, first = use_native(max(block.channels for block in self.blocks)), self.blocks[0]
-        x, space = rows_last(x.astype(self.dtype)), tuple(range(1, x.ndim - 1))
-        if first.padded:  # Zeros would draw an edge whose strength tells the brightness.
-            pads = jax.lax.padtype_to_pads(x.shape[1:-1], first.kernel, first.stride, "SAME")
-            x = jnp.pad(x, [(0, 0), *pads, (0, 0)], "edge")
-        x = ConvBlock(dataclasses.replace(first, padded=False), jax.nn.identity, None, native)(x, train, axis_name)
-        half, rest = jnp.split(x.astype(jnp.float32), [first.channels // 2])
-        half = jax.nn.standardize(half, space, epsilon=_EPSILON, algorithm="stable")  # type: ignore[call-arg]
-        x = jnp.concatenate([half, rest])
+        first, space, x = self.blocks[0], tuple(range(1, x.ndim - 1)), x.astype(self.dtype)
+        x = jnp.pad(x, [(0, 0), *first.pads(x.shape[1:-1]), (0, 0)], "edge")  # Zeros would tell the brightness.
+        x = ConvBlock(dataclasses.replace(first, padded=False), jax.nn.identity)(x, train, axis_name)
+        x = x.astype(jnp.float32)
+        normed = jax.nn.standardize(x, space, epsilon=_EPSILON, algorithm="stable")  # type: ignore[call-arg]
+        x = jnp.where(jnp.arange(first.channels) < first.channels // 2, normed, x)
         shape = (first.channels, *[1] * (x.ndim - 1))
-        x = x * self.param("scale", nn.initializers.ones, shape) + self.param("bias", nn.initializers.zeros, shape)
-        x = self.activation(x)
+        scale, bias = self.param("scale", nn.initializers.ones, shape), self.param("bias", nn.initializers.zeros, shape)
+        x = self.activation(x * scale.ravel() + bias.ravel())
         if train:
             self.put_variable(TAPS, "first_block", _style(x))
-            x += _NOISE * jnp.sqrt(x.var((0, *space)) + _EPSILON) * self._streaks(x.shape, axis_name)
+            x += _NOISE * jnp.sqrt(x.var((*space, -1), keepdims=True) + _EPSILON) * self._streaks(x.shape, axis_name)
         x = x.astype(self.dtype)
         for block in self.blocks[1:]:
-            x = ConvBlock(block, self.activation, self.norm, native)(x, train, axis_name)
-        return swap_ends(x)
+            x = ConvBlock(block, self.activation, self.norm)(x, train, axis_name)
+        return x
 
     def _streaks(self, shape: tuple[int, ...], axis_name: str | None) -> Array:
         """Noise of variance 1 that is a sum over the spatial axes, which takes few random numbers."""
-        channels, *sizes, rows = shape
+        rows, *sizes, channels = shape
         noise = jnp.zeros(())
         for axis, size in enumerate(sizes, 1):
             draw = functools.partial(jax.random.uniform, self.make_rng("dropout"), minval=-1.0)
-            line = own_rows(draw, (rows, size, channels), axis_name).T
+            line = own_rows(draw, (rows, size, channels), axis_name)
             noise += jnp.expand_dims(line, [other for other in range(1, len(shape) - 1) if other != axis])
         return noise * (3 / len(sizes)) ** 0.5
 
 
 def _style(x: Array) -> Array:
-    """Each channel's mean and standard deviation over space, of (channels, *spatial, rows)."""
+    """Each channel's mean and standard deviation over space."""
     x = x.reshape(len(x), -1, x.shape[-1])
-    return jnp.concatenate([x.mean(1), jnp.sqrt(x.var(1) + _EPSILON**2)]).T
+    return jnp.hstack([x.mean(1), jnp.sqrt(x.var(1) + _EPSILON**2)])

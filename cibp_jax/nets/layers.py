@@ -1,6 +1,7 @@
 """Batch norm and dropout whose results do not depend on how the batch is split over devices."""
 
 import functools
+from collections.abc import Sequence
 from typing import Literal
 
 import flax.linen as nn
@@ -35,18 +36,16 @@ class PooledNorm(nn.Module):
     def signs(self) -> Array:
         return jnp.where(self.scale < 0, -1.0, 1.0)
 
-    def __call__(self, pooled: Array, moments: Array, train: bool, axis_name: str | None) -> Array:
-        """`pooled` is (channels, …, rows). `moments` is (2, channels, rows): the means of x and x² before pooling."""
+    def __call__(self, moments: Sequence[Array], train: bool, axis_name: str | None) -> tuple[Array, Array, Array]:
+        """Each channel's mean, factor and bias, from this device's means of x and x² before pooling."""
         mean, var = self.mean.value, self.var.value
         if train:
-            mean, square = across_devices(moments.mean(-1), axis_name)
+            mean, square = across_devices(moments, axis_name)
             var = jnp.maximum(square - mean**2, 0)
             if not self.is_initializing():
                 self.mean.value = _MOMENTUM * self.mean.value + (1 - _MOMENTUM) * mean
                 self.var.value = _MOMENTUM * self.var.value + (1 - _MOMENTUM) * var
-        factor = self.scale * jax.lax.rsqrt(var + _EPSILON)
-        mean, factor, bias = (jnp.expand_dims(each, range(1, pooled.ndim)) for each in (mean, factor, self.bias))
-        return ((pooled - mean) * factor + bias).astype(pooled.dtype)
+        return mean, self.scale * jax.lax.rsqrt(var + _EPSILON), self.bias
 
 
 class Dropout(nn.Module):

@@ -11,6 +11,7 @@ from jax import Array
 from cibp_jax.core.backend import full_precision
 from cibp_jax.core.batch_axis import across_devices, batch_mean
 from cibp_jax.nets.conv import ConvBlock
+from cibp_jax.nets.convolution import CHANNELS_LAST
 from cibp_jax.nets.mlp import MLP
 
 MOMENTUM = 0.9
@@ -36,10 +37,12 @@ def after_each_layer(normalise: Callable[[str, Array], Array]) -> Iterator[None]
         output = call(*args, **kwargs)
         if context.method_name != "__call__" or not isinstance(context.module, ConvBlock | MLP):
             return output
-        axis = -1 if isinstance(context.module, ConvBlock) else 0
-        rows = jnp.moveaxis(output, axis, 0)
+        # Saved slopes list a block's values channel by channel.
+        layout = context.module.layout if isinstance(context.module, ConvBlock) else CHANNELS_LAST
+        ends = layout.rows_axis, layout.channel_axis
+        rows = jnp.moveaxis(output, ends, (0, 1))
         changed = normalise(".".join(context.module.path), rows.reshape(len(rows), -1).astype(jnp.float32))
-        return jnp.moveaxis(changed.reshape(rows.shape), 0, axis).astype(output.dtype)
+        return jnp.moveaxis(changed.reshape(rows.shape), (0, 1), ends).astype(output.dtype)
 
     with nn.intercept_methods(intercept):
         yield

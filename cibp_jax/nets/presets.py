@@ -5,7 +5,7 @@ import math
 
 from cibp_jax.errors import UserError
 from cibp_jax.nets.conv import Block
-from cibp_jax.nets.convolution import Sizes
+from cibp_jax.nets.planar import Sizes
 
 # The default stack shrinks its input until at most this many positions are left.
 _FINAL_POSITIONS = 16

@@ -5,11 +5,12 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from flax import linen as nn
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from scipy.signal import correlate
 
-from cibp_jax.nets import conv, convolution
+from cibp_jax.core.backend import accelerator_paths
+from cibp_jax.nets import conv, convolution, planar, pooling
 from cibp_jax.nets.conv import Block, ConvStack
 
 # These arrays are tiny, so compiling is all the cost.
@@ -28,16 +29,25 @@ CASES = {
     "volume": ((3, 5, 6, 4, 2), Block(3, (3, 3, 3), (1, 1, 1), (2, 2, 2), (2, 2, 2)), nn.gelu),
     "pool with gaps": ((4, 7, 11, 1), Block(2, (3, 5), (1, 1), (1, 2), (2, 2), padded=False), nn.relu),
     "strided and pooled": ((12, 17, 9, 2), Block(2, (3, 1), (2, 2), (2, 1), (2, 1)), nn.relu),
+    "deep and pooled": ((11, 4, 5, 4, 8), Block(2, (3, 3, 3), (1, 1, 1), (2, 2, 2), (2, 2, 2)), nn.relu),
 }
 
 
-@pytest.mark.parametrize(
-    ("case", "path"), [*((case, "product") for case in CASES), ("blob", "native"), ("strided and pooled", "blocks")]
-)
-def test_values_and_gradients_equal_flax(case, path, monkeypatch):
-    monkeypatch.setattr(conv, "use_native", lambda channels: path == "native")
-    if path == "blocks":
-        monkeypatch.setattr(convolution, "_MAX_PATCH_VALUES", 1)
+@pytest.fixture(params=["channels last", "rows last"])
+def layout(request, monkeypatch):
+    chosen = convolution.CHANNELS_LAST if request.param == "channels last" else convolution.ROWS_LAST
+    monkeypatch.setattr(conv, "layout_for", lambda channels: chosen)
+
+
+def in_blocks(monkeypatch):
+    for name, value in {"_MAX_PATCH_VALUES": 1, "_MAX_RESULT_VALUES": 1, "_BLOCK_VALUES": 200}.items():
+        monkeypatch.setattr(convolution, name, value)
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_values_and_gradients_equal_flax(case, layout, monkeypatch):
+    if "pooled" in case:
+        in_blocks(monkeypatch)
     shape, block, activation = CASES[case]
     rng = np.random.default_rng(0)
     x = rng.standard_normal(shape, np.float32)
@@ -53,9 +63,12 @@ def test_values_and_gradients_equal_flax(case, path, monkeypatch):
         np.testing.assert_allclose(got, expected, atol=2e-4)
 
 
-@pytest.mark.parametrize(("norm", "train"), [("after", True), ("before", True), ("after", False)])
-def test_pooling_before_the_norm_equals_flaxs_norm_before_the_pooling(norm, train, monkeypatch):
-    monkeypatch.setattr(convolution, "_MAX_PATCH_VALUES", 1)
+@pytest.mark.parametrize(
+    ("norm", "train", "activation"),
+    [("after", True, nn.relu), ("before", True, nn.relu), ("after", False, nn.relu), ("before", True, nn.gelu)],
+)
+def test_the_norm_and_the_pooling_equal_flaxs(norm, train, activation, layout, monkeypatch):
+    in_blocks(monkeypatch)
     shape, block, _ = CASES["volume"]
     shape, rng = (11, 4, 6, *shape[3:]), np.random.default_rng(0)
     x, kernel = (rng.standard_normal(size, np.float32) for size in (shape, (*block.kernel, 2, 3)))
@@ -66,11 +79,11 @@ def test_pooling_before_the_norm_equals_flaxs_norm_before_the_pooling(norm, trai
     def ours(params, affine):
         variables = {"params": {**params, "BatchNorm_0": affine}, "batch_stats": {"BatchNorm_0": stats}}
         variables = {name: {"ConvBlock_0": tree} for name, tree in variables.items()}
-        pooled, new = ConvStack((block,), nn.relu, norm).apply(variables, x, train, mutable="batch_stats")
+        pooled, new = ConvStack((block,), activation, norm).apply(variables, x, train, mutable="batch_stats")
         return jnp.sin(pooled).sum(), (pooled, new)
 
     def theirs(params, affine):
-        early, late = (nn.relu, lambda x: x) if norm == "after" else (lambda x: x, nn.relu)
+        early, late = (activation, lambda x: x) if norm == "after" else (lambda x: x, activation)
         raw = early(nn.Conv(3, block.kernel).apply({"params": params}, x))
         variables = {"params": affine, "batch_stats": stats}
         normalised, new = nn.BatchNorm(not train, momentum=0.9).apply(variables, raw, mutable="batch_stats")
@@ -88,12 +101,37 @@ def test_any_window_and_stride_equals_scipy(axes):
     window, stride, spare = zip(*axes, strict=True)
     rng = np.random.default_rng(0)
     x, kernel = rng.normal(size=np.add(window, spare)), rng.normal(size=window)
-    convolve = quick_jit(convolution.convolve, static_argnums=(2, 3, 4))
-    got = convolve(x[None, ..., None], kernel[..., None, None], stride, (1,) * len(axes), False)
-    expected = correlate(x, kernel, "valid")[tuple(slice(None, None, s) for s in stride)]
-    np.testing.assert_allclose(got[0, 0, ..., 0], expected, atol=1e-5)
+    expected, axes = correlate(x, kernel, "valid")[tuple(slice(None, None, s) for s in stride)], len(axes)
+    shapes = stride, ((0, 0),) * axes, (1,) * axes, pooling.cell_max
+    for layout in (convolution.CHANNELS_LAST, convolution.ROWS_LAST):
+        convolve = quick_jit(layout.convolve, static_argnums=(2, 3, 4, 5))
+        got = convolve(x[None, ..., None], kernel[..., None, None], *shapes)
+        np.testing.assert_allclose(got[0, ..., 0], expected, atol=1e-5)
+
+
+@settings(max_examples=20, derandomize=True, deadline=None)
+@given(
+    st.lists(st.tuples(st.integers(1, 5), st.integers(1, 4), st.integers(0, 6)), min_size=1, max_size=3),
+    st.sampled_from(["SAME", "VALID"]),
+)
+@example([(3, 1, 3), (3, 1, 1), (3, 2, 2)], "SAME")
+@example([(3, 1, 2), (1, 3, 4), (2, 1, 0)], "VALID")
+def test_planar_convolutions_and_their_gradients_equal_xlas_own(axes, padding):
+    window, stride, spare = zip(*axes, strict=True)
+    sizes = tuple(k * (padding == "VALID") + n + 1 for k, n in zip(window, spare, strict=True))
+    rng, pads = np.random.default_rng(0), tuple(jax.lax.padtype_to_pads(sizes, window, stride, padding))
+    x, kernel = (rng.standard_normal(shape, np.float32) / 2 for shape in ((2, *sizes, 3), (*window, 3, 4)))
+
+    def with_gradients(x, kernel):
+        found, pull_back = jax.vjp(lambda *given: planar.convolve(*given, stride, pads), x, kernel)
+        return found, *pull_back(jnp.cos(found))
+
+    with accelerator_paths(True):
+        expected = quick_jit(with_gradients)(x, kernel)
+    for got, wanted in zip(quick_jit(with_gradients)(x, kernel), expected, strict=True):
+        np.testing.assert_allclose(got, wanted, atol=1e-4)
 
 
 def test_tied_maxima_are_not_counted_twice():
-    gradient = jax.grad(lambda x: convolution.cell_max(x).sum())(jnp.array([[0.0, 1], [0, 2], [0, 2]]))
+    gradient = jax.grad(lambda x: pooling.cell_max(x, (0,)).sum())(jnp.array([[0.0, 1], [0, 2], [0, 2]]))
     np.testing.assert_array_equal(gradient, [[1, 0], [0, 1], [0, 0]])
