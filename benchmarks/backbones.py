@@ -1,14 +1,14 @@
 """A backbone's speed from files, against transformers; and the cost of a first and a second job on those files.
 
-    python benchmarks/backbones.py speed DATA/nih_cxr [--peer PYTHON_WITH_TORCH_AND_TRANSFORMERS] [--compile]
+    python benchmarks/backbones.py speed DATA/nih_cxr [--peer PYTHON_WITH_TORCH_AND_TRANSFORMERS]
     python benchmarks/backbones.py job DATA/nih_cxr
 
-Each figure comes from a process of its own. `speed` leaves out start-up and compilation, and `job` includes them.
+`speed` leaves out start-up and compilation, and `job` includes them.
 """
 
 import argparse
 import csv
-import json
+import itertools
 import os
 import subprocess
 import sys
@@ -17,9 +17,10 @@ import time
 from pathlib import Path
 
 import numpy as np
+import race
 from PIL import Image
 
-WARM_UP = 16
+PRECISIONS, ROUNDS = ("float32", "bfloat16"), 7
 
 
 def ours(name, precision):
@@ -52,57 +53,65 @@ def peer(name, precision, compiled):
     return features
 
 
-def measure(options):
+def picture_times(options):
+    """Seconds for each picture, over new files in every lap so that none comes from the cache."""
     with open(options.folder / "nih_cxr.csv", encoding="utf-8") as table:
-        files = [options.folder / row["image"] for row in csv.DictReader(table)][: WARM_UP + options.pictures]
-    arguments = options.backbone, options.precision
-    features = ours(*arguments) if options.side == "ours" else peer(*arguments, options.side == "compiled")
-    features(files[:WARM_UP])
-    wall, cpu = time.perf_counter(), time.process_time()
-    features(files[WARM_UP:])
-    count = len(files) - WARM_UP
-    print(json.dumps([count / (time.perf_counter() - wall), 1000 * (time.process_time() - cpu) / count]))
+        files = [options.folder / row["image"] for row in csv.DictReader(table)]
+    arguments = options.backbone, *options.precision
+    features = ours(*arguments) if options.side == "cibp_jax" else peer(*arguments, options.side == "compiled")
+    for lap in itertools.batched(files, options.pictures, strict=False):
+        start = time.perf_counter()
+        features(lap)
+        yield (time.perf_counter() - start) / len(lap)
 
 
-def run(command, cache):
-    environment = os.environ | {"CIBP_CACHE_DIR": cache}
-    return subprocess.run(list(map(str, command)), env=environment, check=True, stdout=subprocess.PIPE).stdout
+def command(options, side, precision, pictures):
+    flags = f"--side={side}", f"--precision={precision}", f"--pictures={pictures}", f"--backbone={options.backbone}"
+    return [sys.executable if side == "cibp_jax" else options.peer, __file__, "serve", options.folder, *flags]
 
 
 def speed(options):
-    sides = {"ours": sys.executable, "eager": options.peer, "compiled": options.compile and options.peer}
-    print("| Precision | Program | Pictures a second | CPU ms a picture |\n|---|---|---|---|")
-    for precision in ("float32", "bfloat16"):
-        for side in filter(sides.get, sides):
-            flags = f"--side={side} --precision={precision} --pictures={options.pictures}".split()
-            with tempfile.TemporaryDirectory() as cache:
-                command = [sides[side], __file__, "measure", options.folder, f"--backbone={options.backbone}", *flags]
-                rate, cpu = json.loads(run(command, cache))
-            title = "cibp_jax" if side == "ours" else f"transformers, {side}"
-            print(f"| {precision} | {title} | {rate:.1f} | {cpu:.0f} |", flush=True)
+    print("| Pictures a second | cibp_jax | transformers, eager | compiled | Against the faster |\n" + "|---" * 5 + "|")
+    for precision in options.precision or PRECISIONS:
+        sides = ("cibp_jax", "eager", "compiled")
+        found = race.run({side: command(options, side, precision, options.pictures) for side in sides}, ROUNDS)
+        ratio = min(found["eager"], found["compiled"], key=lambda laps: laps.median).over(found["cibp_jax"])
+        print(f"| {precision} |", *(f"{1 / laps.median:.1f} |" for laps in found.values()), f"{ratio} |", flush=True)
 
 
 def job(options):
-    print("| Job, with 5 folds and its report | Seconds | CPU seconds |\n|---|---|---|")
-    with tempfile.TemporaryDirectory() as cache:
-        for title, label in (("First", "pneumonia"), ("Second, with another label", "sex")):
-            command = [sys.executable, "-m", "cibp_jax", "train", f"--table={options.folder / 'nih_cxr.csv'}"]
-            command += f"--inputs=image --label={label} --confounders=view --group=patient --folds=5 --quiet".split()
-            before = os.times()
-            run([*command, f"--backbone={options.backbone}", f"--workdir={cache}/{label}"], cache)
-            *_, user, system, wall = np.subtract(os.times(), before)
-            print(f"| {title} | {wall:.1f} | {user + system:.1f} |", flush=True)
+    """The first job's features are timed inside it, from the first picture to the last."""
+    print("| Seconds | Features | First job | Second, with another label | First / features | Second / first |")
+    print("|---" * 6 + "|")
+    for precision in options.precision or PRECISIONS:
+        with tempfile.TemporaryDirectory() as cache:
+            seconds, environment = [], os.environ | {"CIBP_CACHE_DIR": cache}
+            for label in ("pneumonia", "sex"):
+                train = [sys.executable, "-m", "cibp_jax", "train", f"--table={options.folder / 'nih_cxr.csv'}"]
+                train += f"--inputs=image --label={label} --confounders=view --group=patient --folds=5 --quiet".split()
+                train += f"--backbone={options.backbone}", f"--backbone_precision={precision}"
+                start = time.time()
+                subprocess.run([*train, f"--workdir={cache}/{label}"], env=environment, check=True, capture_output=True)
+                seconds.append(time.time() - start)
+            written = [file.stat().st_mtime for file in Path(cache).glob("features/*/*/*")]
+        features, (first, second) = max(written) - min(written), seconds
+        print(f"| {precision} | {features:.1f} | {first:.1f} | {second:.1f} |", end=" ")
+        print(f"{first / features:.2f}× | {second / first:.0%} |", flush=True)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("what", choices=("speed", "job", "measure"))
+    parser.add_argument("what", choices=("speed", "job", "serve"))
     parser.add_argument("folder", type=Path, help="From `cibp prepare nih_cxr`.")
     parser.add_argument("--backbone", default="facebook/dinov2-small")
-    parser.add_argument("--pictures", type=int, default=200)
-    parser.add_argument("--peer", help="A Python that has torch and transformers.")
-    parser.add_argument("--compile", action="store_true", help="Time torch.compile too.")
+    parser.add_argument("--pictures", type=int, default=48, help="In each lap.")
+    parser.add_argument("--peer", default=sys.executable, help="A Python that has torch and transformers.")
+    parser.add_argument("--precision", nargs="+", choices=PRECISIONS)
     parser.add_argument("--side", help=argparse.SUPPRESS)
-    parser.add_argument("--precision", help=argparse.SUPPRESS)
     given = parser.parse_args()
-    {"speed": speed, "job": job, "measure": measure}[given.what](given)
+    if given.what == "serve":
+        with tempfile.TemporaryDirectory() as os.environ["CIBP_CACHE_DIR"]:
+            race.serve(picture_times(given))
+    else:
+        print(f"On {race.cpu()}.\n")
+        {"speed": speed, "job": job}[given.what](given)

@@ -1,16 +1,11 @@
 """The papers' training steps in PyTorch, on random data of the real shapes: what benchmarks/training.py races.
 
-    python benchmarks/torch_twin.py {cibp_vae,blobs,pictures,mri} [--tuned] [--runs R] [--precision bfloat16]
-
-Both modes keep the data on the device, use fused Adam and TF32, and stack runs with `torch.func.vmap`. `--tuned` adds
-`torch.compile` and, on a GPU, replays the whole step as one CUDA graph. The last line printed is JSON.
+Both modes keep the data on the device, use fused Adam and TF32, and stack runs with `torch.func.vmap`. Tuning adds
+`torch.compile` and, on a GPU, replays the whole step as one CUDA graph.
 """
 
-import argparse
 import itertools
-import json
 import math
-import statistics
 import time
 
 import torch
@@ -235,16 +230,15 @@ def seconds_per_step(step, steps):
     return (time.perf_counter() - start) / steps
 
 
-def measure(workload, runs=1, tuned=False, precision="float32", steps=100):
-    """The median of three timings, after one that warms up."""
+def step_times(workload, runs=1, tuned=False, precision="float32", steps=100):
+    """Takes `steps` more steps, and yields the seconds for each step of each run."""
     torch.set_float32_matmul_precision("high")
     torch.backends.cudnn.benchmark = True
     step = WORKLOADS[workload](Harness(runs, tuned, precision))
     if tuned and GPU:
         step = as_cuda_graph(step)
-    timings = [seconds_per_step(step, steps) for _ in range(4)]
-    figures = {"seconds": statistics.median(timings[1:]) / runs}
-    return {**figures, "device_bytes": torch.cuda.max_memory_allocated()} if GPU else figures
+    while True:
+        yield seconds_per_step(step, steps) / runs
 
 
 def floor(workload):
@@ -254,13 +248,3 @@ def floor(workload):
     with FlopCounterMode(display=False) as counter:
         step()
     return {"operations": counter.get_total_flops(), "bytes": harness.update_bytes + harness.batch_bytes}
-
-
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("workload", choices=WORKLOADS)
-    parser.add_argument("--runs", type=int, default=1)
-    parser.add_argument("--tuned", action="store_true")
-    parser.add_argument("--precision", choices=["float32", "bfloat16"], default="float32")
-    parser.add_argument("--steps", type=int, default=100)
-    print(json.dumps(measure(**vars(parser.parse_args()))))

@@ -1,19 +1,23 @@
-"""Times the real engine beside PyTorch, eager and tuned, on the papers' networks and batch sizes.
+"""Times the real engine beside PyTorch, eager and compiled, on the papers' networks and the default one for pictures.
 
-    python benchmarks/training.py [--only NAME ...] [--precision bfloat16] [--output results.json]
+    python benchmarks/training.py [--only NAME ...] [--precision bfloat16] [--peer PYTHON_WITH_TORCH] [--keep_memory]
 
-It needs the `benchmark` extra, and a quiet machine. Every timing runs in a process of its own. Without a GPU, only the
-rows with a CPU target run, unless --only names others.
+Without --peer it needs the `benchmark` extra. Without a GPU, only the rows with a CPU target run, unless --only names
+others. --keep_memory tells glibc to keep freed memory, on every side, as guides to tuning PyTorch advise.
 """
 
 import argparse
+import itertools
 import json
+import os
 import subprocess
 import sys
-from pathlib import Path
+import time
 from typing import NamedTuple
 
-from memory import peak_bytes
+import race
+
+KEEP_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**34)}
 
 
 class Row(NamedTuple):
@@ -25,12 +29,12 @@ class Row(NamedTuple):
 
 
 ROWS = {
-    "cibp_vae": Row("cibp_vae", 1, 100, 2, 2.5),
+    "cibp_vae": Row("cibp_vae", 1, 50, 2, 2.5),
     "cibp_vae_32": Row("cibp_vae", 32, 50, 2),
-    "blobs": Row("blobs", 1, 200, 3, 6),
+    "blobs": Row("blobs", 1, 50, 3, 6),
     "blobs_64": Row("blobs", 64, 50, 4),
-    "pictures": Row("pictures", 1, 40, None, 2),
-    "mri": Row("mri", 1, 2, 1.5, 2),
+    "pictures": Row("pictures", 1, 20, None, 2),
+    "mri": Row("mri", 1, 1, 1.5, 2),
 }
 
 
@@ -55,78 +59,87 @@ def engine_keywords(workload):
     return {"table": table, "inputs": inputs, "label": "y", "categorical": ["y"], "recipe": "paper", **settings}
 
 
-def run_job(job, row, precision):
-    """One measurement, in this process. Each imports only its own framework."""
-    if job == "gpu":
+def product_times(steps):
+    """The floor of the VAE's step: its 17 products alone, free to run in any order."""
+    import jax
+    import numpy as np
+
+    rng, widths = np.random.default_rng(0), ((2352, 500, 500, 310), (110, 500, 500, 2352))
+    shapes = [((128, a), (a, b), (128, b)) for each in widths for a, b in itertools.pairwise(each)]
+    operands = jax.device_put([[rng.standard_normal(shape, np.float32) for shape in layer] for layer in shapes])
+
+    @jax.jit
+    def repeat(operands):
+        def step(_, total):
+            layers, total = jax.lax.optimization_barrier((operands, total))  # Or XLA would do them only once.
+            found = [each for x, w, g in layers for each in (x @ w, x.T @ g)] + [g @ w.T for _, w, g in layers[1:]]
+            return total + sum(each[0, 0] for each in jax.lax.optimization_barrier(found))
+
+        return jax.lax.fori_loop(0, steps, step, 0.0)
+
+    while True:
+        start = time.perf_counter()
+        repeat(operands).block_until_ready()
+        yield (time.perf_counter() - start) / steps
+
+
+def serve(side, row, precision):
+    """One side of a race, in this process. Each imports only its own framework."""
+    if side == "products":
+        return race.serve(product_times(row.steps))
+    if side == "cibp_jax":
         import jax
 
-        return {"gpu": jax.default_backend() == "gpu", "device": jax.devices()[0].device_kind}
-    if job == "engine":
-        import jax
+        from cibp_jax.api.timing import step_times
 
-        from cibp_jax.api.timing import seconds_per_run_step
-
-        seconds = seconds_per_run_step(**engine_keywords(row.workload), seeds=row.runs, precision=precision)
-        return {"seconds": seconds, "device_bytes": (jax.devices()[0].memory_stats() or {}).get("peak_bytes_in_use")}
+        times = step_times(**engine_keywords(row.workload), seeds=row.runs, precision=precision)
+        return race.serve(times, lambda: (jax.devices()[0].memory_stats() or {}).get("peak_bytes_in_use"))
+    import torch
     import torch_twin
 
-    if job == "floor":
-        return torch_twin.floor(row.workload)
-    return torch_twin.measure(row.workload, row.runs, job == "tuned", precision, row.steps)
+    if side == "operations":
+        return print(json.dumps(torch_twin.floor(row.workload)))
+    times = torch_twin.step_times(row.workload, row.runs, side == "compiled", precision, row.steps)
+    return race.serve(times, lambda: torch_twin.GPU and torch.cuda.max_memory_allocated())
 
 
-def in_subprocess(job, name, precision):
-    command = [sys.executable, __file__, "--job", job, "--only", name, "--precision", precision]
-    done = subprocess.run(command, capture_output=True, text=True)
-    if done.returncode:
-        print(f"{name}, {job} failed:\n{done.stderr[-2000:]}", file=sys.stderr)
-        return None
-    return json.loads(done.stdout.splitlines()[-1])
+def table_line(name, options, target):
+    def command(side):
+        python = sys.executable if side in ("cibp_jax", "products") else options.peer
+        return [python, __file__, f"--side={side}", f"--only={name}", f"--precision={options.precision}"]
 
-
-def describe(timing):
-    if timing is None:
-        return "failed"
-    return f"{timing['seconds'] * 1e6:,.0f} µs, {(timing.get('device_bytes') or timing['host_bytes']) / 1e9:.2f} GB"
-
-
-def table_line(name, found, target):
-    engine, floor = found["engine"], found["floor"]
-    twins = [found[job]["seconds"] for job in ("eager", "tuned") if found[job]]
-    ratio = f"{min(twins) / engine['seconds']:.2f}×" if engine and len(twins) == 2 else "–"
-    least = f"{floor['operations'] / 1e6:,.0f} MFLOP, {floor['bytes'] / 1e6:,.1f} MB" if floor else "failed"
-    timings = [describe(found[job]) for job in ("engine", "eager", "tuned")]
-    return "| " + " | ".join([name, *timings, ratio, f"{target:g}×" if target else "–", least]) + " |"
+    sides = ["cibp_jax", "eager", "compiled", *["products"] * (name == "cibp_vae")]
+    found = race.run({side: command(side) for side in sides}, options.rounds)
+    ours, peer = found["cibp_jax"], min(found["eager"], found["compiled"], key=lambda laps: laps.median)
+    least = json.loads(subprocess.check_output(command("operations")))
+    floor = f"{least['operations'] / 1e6:,.0f} MFLOP, {least['bytes'] / 1e6:,.1f} MB"
+    if products := found.get("products"):
+        floor += f"; products alone {1e3 * products.median:.1f} ms, step {ours.over(products)} that"
+    timings = [f"{1e3 * found[side].median:,.2f} ms, {found[side].bytes / 1e9:.1f} GB" for side in sides[:3]]
+    return "| " + " | ".join([name, *timings, peer.over(ours), f"{target:g}×" if target else "–", floor]) + " |"
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--only", nargs="+", choices=ROWS)
     parser.add_argument("--precision", choices=["float32", "bfloat16"], default="float32", help="Of both sides.")
-    parser.add_argument("--output", type=Path, help="Also write the figures as JSON.")
-    parser.add_argument("--job", help=argparse.SUPPRESS)
+    parser.add_argument("--peer", default=sys.executable)
+    parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--keep_memory", action="store_true")
+    parser.add_argument("--side", help=argparse.SUPPRESS)
     options = parser.parse_args()
-    if options.job:
-        figures = run_job(options.job, ROWS[options.only[0]], options.precision)
-        peak = peak_bytes()
-        print(json.dumps({**figures, "host_bytes": peak}))
-        return
-
-    machine = in_subprocess("gpu", "blobs", options.precision) or sys.exit(1)
-    targets = {name: row.gpu_target if machine["gpu"] else row.cpu_target for name, row in ROWS.items()}
-    print(f"Time for one step of one run, and peak memory, on {machine['device']} in {options.precision}.\n")
-    print("| Workload | cibp_jax | PyTorch eager | PyTorch tuned | Against the faster | Target | Floor |")
+    if options.side:
+        return serve(options.side, ROWS[options.only[0]], options.precision)
+    os.environ |= KEEP_MEMORY if options.keep_memory else {}
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # The sides share a GPU.
+    ask = "import jax; print(jax.devices()[0].device_kind)"
+    device = subprocess.check_output([sys.executable, "-c", ask], text=True).strip()
+    targets = {name: row.cpu_target if device == "cpu" else row.gpu_target for name, row in ROWS.items()}
+    print(f"One step of one run, and peak memory, on {race.cpu() if device == 'cpu' else device}, {options.precision}.")
+    print("\n| Workload | cibp_jax | PyTorch eager | PyTorch compiled | Against the faster | Target | Work |")
     print("|---" * 7 + "|", flush=True)
-    results = {}
     for name in options.only or [name for name in ROWS if targets[name]]:
-        jobs = ("engine", "eager", "tuned", "floor")
-        results[name] = {job: in_subprocess(job, name, options.precision) for job in jobs}
-        print(table_line(name, results[name], targets[name]), flush=True)
-    if options.output:
-        summary = {"device": machine["device"], "precision": options.precision, "rows": results}
-        options.output.write_text(json.dumps(summary, indent=2))
-    if not all(figures for found in results.values() for figures in found.values()):
-        sys.exit(1)
+        print(table_line(name, options, targets[name]), flush=True)
 
 
 if __name__ == "__main__":

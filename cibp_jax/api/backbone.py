@@ -103,10 +103,11 @@ class JobBackbone:
 
     def network(self, config: dict[str, Any]) -> Any:
         """The module that methods train, when fine-tuning."""
+        if not self.record.finetune:
+            return None
         from cibp_jax.nets.backbones.finetune import LastBlocks
 
-        precision = config["asked"].get("precision", "float32")
-        return LastBlocks(self.extractor.backbone, self.record.finetune, precision) if self.record.finetune else None
+        return LastBlocks(self.extractor.backbone, self.record.finetune, config["asked"].get("precision", "float32"))
 
     def keep_in(self, workdir: Workdir) -> None:
         """Copies the files, so that the workdir predicts whatever becomes of the original."""

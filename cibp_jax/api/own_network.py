@@ -3,13 +3,15 @@
 import dataclasses
 import inspect
 import math
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import flax.linen as nn
 import jax
 import numpy as np
 
 from cibp_jax.protocol import Tree
+
+if TYPE_CHECKING:
+    import flax.linen as nn
 
 _PROBE_ROWS, _PROBE_NUMBERS = 2, 16
 _TOLERANCE = 0.01  # Of the outputs' length: far above the rounding of any backend.

@@ -1,6 +1,7 @@
 """`cibp VERB --flags`."""
 
 import gc
+import os
 import sys
 import warnings
 from collections.abc import Iterable, Sequence
@@ -15,7 +16,11 @@ _HELP = {"-h", "--help", "--helpfull", "--helpshort"}
 
 def main() -> None:
     gc.set_threshold(50_000)  # Importing, tracing and drawing make many objects, and few that die young.
-    sys.exit(run(sys.argv[1:]))
+    # OpenBLAS's idle threads otherwise spin for 2^26 cycles after each product, on cores that others need.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "18")
+    status = run(sys.argv[1:])
+    gc.freeze()  # Or Python would search them all for cycles on its way out.
+    sys.exit(status)
 
 
 def run(arguments: Sequence[str]) -> int:

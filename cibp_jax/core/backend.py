@@ -3,6 +3,7 @@
 import functools
 import os
 from collections.abc import Callable
+from typing import Any
 
 import jax
 
@@ -19,6 +20,15 @@ def on_cpu() -> bool:
     False
     """
     return jax.default_backend() == "cpu" and not accelerator_paths.value
+
+
+def outer_jit(function: Callable, **options: Any) -> jax.stages.Wrapped:
+    """`jax.jit` for a whole program, which no other calls.
+
+    On a CPU, LLVM's first level of optimisation runs ours as fast as its default, and compiles them sooner.
+    """
+    lighter = jax.default_backend() == "cpu" and not jax.config.read("jax_disable_most_optimizations")
+    return jax.jit(function, compiler_options={"xla_backend_optimization_level": 1} if lighter else None, **options)
 
 
 def full_precision[**Arguments, Result](function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:

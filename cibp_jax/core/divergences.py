@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.scipy.special import betaln, digamma
+from jax.scipy.special import gammaln
 from jax.typing import ArrayLike
 
 from cibp_jax.core.sticks import log_complement
@@ -19,6 +19,13 @@ def _tanh_sinh_rule(nodes: int, reach: float) -> tuple[np.ndarray, np.ndarray]:
 
 
 _LOG_NODES, _WEIGHTS = _tanh_sinh_rule(nodes=17, reach=2.4)
+
+
+def _digamma(x: Array) -> Array:
+    """Of positive `x`, by its recurrence and asymptotic series. The slope of JAX's own takes seconds to compile."""
+    far = x + 8
+    series = (1 / 12 - (1 / 120 - far**-2 / 252) * far**-2) * far**-2
+    return jnp.log(far) - 0.5 / far - series - (1 / (x[..., None] + np.arange(8))).sum(-1)
 
 
 def _mean_log_complement(a: Array, b: Array) -> Array:
@@ -43,11 +50,11 @@ def kumaraswamy_beta_kl(a: ArrayLike, b: ArrayLike, alpha: ArrayLike, beta: Arra
     0.04
     """
     a, b = jnp.multiply(a, 1.0), jnp.multiply(b, 1.0)
-    mean_log = -(np.euler_gamma + digamma(b) + 1 / b) / a
+    mean_log = -(np.euler_gamma + _digamma(b) + 1 / b) / a
     return (
         (a - alpha) * mean_log
         + jnp.log(a * b)
-        + betaln(alpha, beta)
+        + (gammaln(alpha) + gammaln(beta) - gammaln(jnp.add(alpha, beta)))
         - (b - 1) / b
         - jnp.subtract(beta, 1) * _mean_log_complement(a, b)
     )

@@ -12,7 +12,7 @@ from cibp_jax.data.naming import name_some
 from cibp_jax.errors import Caution, UserError
 from cibp_jax.protocol import Batch, Confounder, Problem
 
-_BLOCK_VALUES = 2**22
+_BLOCK_VALUES, _CACHED_VALUES = 2**22, 2**17
 _FAR_DEVIATIONS = 10
 _FAINT_SPREAD, _FEWEST_VALUES = 0.005, 30
 _MAX_FIT_VALUES = 2**28  # Beyond this, evenly spaced rows give the same mean and spread.
@@ -192,7 +192,7 @@ def _channel_moments(inputs: np.ndarray, train: np.ndarray) -> tuple[np.ndarray,
     examples = inputs[rows[: 256 if inputs.ndim == 2 else 1]].reshape(-1, channels)[:256]
     origin = np.nan_to_num(np.fmax.reduce(examples).astype(np.float64))  # Keeps a large offset out of the squares.
     count, total, squares = np.zeros((3, channels))
-    for block in np.array_split(rows, min(len(rows), 1 + len(rows) * size // _BLOCK_VALUES)):
+    for block in np.array_split(rows, min(len(rows), 1 + len(rows) * size // _CACHED_VALUES)):
         values = inputs[block].reshape(-1, channels) - origin
         count += len(values)
         if inputs.ndim == 2:

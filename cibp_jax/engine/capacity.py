@@ -9,6 +9,7 @@ from cibp_jax.core.backend import on_cpu
 from cibp_jax.engine import runtime
 from cibp_jax.engine.placement import device_groups, host_bytes
 from cibp_jax.engine.plan import Run
+from cibp_jax.engine.sampling import run_key
 from cibp_jax.engine.task import Task
 from cibp_jax.protocol import Step, Tree
 
@@ -25,7 +26,7 @@ def group_size(task: Task, runs: list[Run]) -> int:
     if len(runs) <= groups:
         return len(runs)
     free = _USABLE_SHARE * task.device_bytes - (0 if task.streams else task.dataset.inputs.nbytes)
-    state = jax.eval_shape(task.init, jax.random.key(0), task.prepared(runs[0]).context)
+    state = task.init.eval_shape(run_key(0, 0), task.prepared(runs[0]).context)
     on_devices = groups * (free // _run_bytes(task, runs[0], state))
     # A checkpoint passes through one host whole.
     on_host = _USABLE_SHARE * min(runtime.from_all(host_bytes())) // (_STATE_COPIES * _bytes(state))

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from cibp_jax.core.backend import on_cpu
+from cibp_jax.core.backend import on_cpu, outer_jit
 from cibp_jax.data.scaling import Scaling, Stored
 from cibp_jax.engine.placement import BY_RUN, BY_RUN_AND_ROW, EVERYWHERE, Placement
 from cibp_jax.engine.sampling import key_for
@@ -55,8 +55,9 @@ def compile_chunk(step: Callable, placement: Placement, vectorise: bool) -> Call
         numbers = start + jnp.arange(len(jax.tree.leaves(feed)[0]))
         state, figures = jax.lax.scan(one_step, state, (numbers, feed))
         figures = jax.tree.map(functools.partial(jnp.mean, where=None if stop is None else numbers < stop), figures)
-        finite = jnp.stack([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves((state.model, figures["loss"]))])
-        return state, {**figures, FINITE: finite.all()}
+        # Joined first, since each reduction is several kernels to compile.
+        values = jnp.concatenate([leaf.ravel() for leaf in jax.tree.leaves((state.model, figures["loss"]))])
+        return state, {**figures, FINITE: jnp.isfinite(values).all()}
 
     def local_runs(states: State, constants: Constants, active: Array, feed: Tree, shared: Tree) -> Tree:
         # Jitted so that it is traced once, although its output shapes are needed first.
@@ -86,7 +87,7 @@ def compile_chunk(step: Callable, placement: Placement, vectorise: bool) -> Call
     ) -> Tree:
         return sharded(states, constants, active, feed, (resident, start, stop))
 
-    return jax.jit(train_chunk, donate_argnums=0)
+    return outer_jit(train_chunk, donate_argnums=0)
 
 
 def chunk_program(method: Method, placement: Placement) -> Callable:

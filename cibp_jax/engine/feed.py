@@ -7,7 +7,7 @@ import numpy as np
 
 from cibp_jax.engine.placement import BY_RUN_AND_ROW, EVERYWHERE, Placement
 from cibp_jax.engine.plan import Run
-from cibp_jax.engine.sampling import draw_chunk, make_pool, run_key, stack_pools
+from cibp_jax.engine.sampling import draw_batches, make_pool, run_key
 from cibp_jax.engine.task import Task
 from cibp_jax.protocol import Tree
 
@@ -17,40 +17,31 @@ class Feed:
 
     def __init__(self, task: Task, runs: list[Run], placement: Placement) -> None:
         self._task, self._placement = task, placement
-        runs = placement.padded(runs)
-        longest = max(len(fold.train) for fold in task.folds)
-        pools = {
-            name: stack_pools(
-                [
-                    make_pool(task.folds[run.fold].train, task.prepared(run).weights.get(name), run.seed, longest)
-                    for run in runs
-                ]
-            )
+        self._keys = [run_key(run.seed, run.fold) for run in runs]
+        self._pools = {
+            name: [make_pool(task.rows(run).rows, task.prepared(run).weights.get(name), run.seed) for run in runs]
             for name in task.method.batches
         }
-        self._keys, self._pools = jax.device_put((np.stack([run_key(run.seed, run.fold) for run in runs]), pools))
         self.resident = None if task.streams else placement.put(task.stored, EVERYWHERE)
         self._thread = ThreadPoolExecutor(1)
         self._coming: dict[int, Future] = {}
 
     def chunk(self, start: int) -> Tree:
-        fed = self._coming.pop(start) if start in self._coming else self._begin(start)
         following = self._task.schedule.end(start)
-        if following < self._task.schedule.total:
-            self._coming[following] = self._begin(following)
-        return fed.result()
+        wanted = [start, following] if following < self._task.schedule.total else [start]
+        self._coming = {step: self._coming.get(step) or self._thread.submit(self._prepare, step) for step in wanted}
+        return self._coming[start].result()
 
     def close(self) -> None:
         self._thread.shutdown(cancel_futures=True)
 
-    def _begin(self, start: int) -> Future:
-        sizes = tuple(self._task.method.batches.items())
-        return self._thread.submit(
-            self._place, draw_chunk(self._keys, self._pools, start, self._task.schedule.chunk, sizes)
-        )
+    def _draw(self, name: str, start: int) -> np.ndarray:
+        size, steps = self._task.method.batches[name], range(start, start + self._task.schedule.chunk)
+        runs = zip(self._keys, self._pools[name], strict=True)
+        return np.stack(self._placement.padded([draw_batches(key, name, pool, size, steps) for key, pool in runs]))
 
-    def _place(self, drawn: dict[str, jax.Array]) -> Tree:
-        indices = jax.device_get(drawn)
+    def _prepare(self, start: int) -> Tree:
+        indices = {name: self._draw(name, start) for name in self._pools}
         if self.resident is not None:
             return self._placement.put(indices, BY_RUN_AND_ROW)
 

@@ -6,17 +6,20 @@ import math
 import signal
 import time
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from cibp_jax.engine import runtime
 from cibp_jax.engine.capacity import group_size
 from cibp_jax.engine.checkpoint import Checkpoints, Saved
 from cibp_jax.engine.monitor import Monitor
 from cibp_jax.engine.plan import Run
-from cibp_jax.engine.run_group import RunGroup
 from cibp_jax.engine.signals import stop_requests
 from cibp_jax.engine.task import Task
 from cibp_jax.engine.workdir import Part, Workdir, outdated_message
 from cibp_jax.errors import Interrupted, UserError
+
+if TYPE_CHECKING:
+    from cibp_jax.engine.run_group import RunGroup
 
 
 def train_runs(task: Task, runs: list[Run], workdir: Workdir, monitor: Monitor) -> None:
@@ -62,6 +65,8 @@ def _share(whole: range, index: int, count: int) -> range:
 
 
 def _train_part(task: Task, runs: list[Run], width: int, part: Part, monitor: Monitor) -> None:
+    from cibp_jax.engine.run_group import RunGroup  # It imports Flax, which a closed-form method does without.
+
     total = task.stop_at or task.schedule.total
     title = (
         f"{task.name}, run {part.runs[0]}" if len(runs) == 1 else f"{task.name}, runs {part.runs[0]}-{part.runs[-1]}"

@@ -77,6 +77,11 @@ class Placement:
         """One tree for each run, as one tree with a leading axis of runs."""
         return self.put(jax.tree.map(lambda *leaves: np.stack(leaves), *self.padded(trees)), BY_RUN)
 
+    def stand_in(self, tree: Tree) -> Tree:
+        """The shapes and places that `stack` gives trees like this one."""
+        sharding = NamedSharding(self.mesh, BY_RUN)
+        return jax.tree.map(lambda a: jax.ShapeDtypeStruct((self.slots, *a.shape), a.dtype, sharding=sharding), tree)
+
     def put(self, tree: Tree, spec: P) -> Tree:
         """Every process gives the same host arrays, and places its own part."""
         return jax.tree.map(lambda array: self.build(array.shape, spec, array.__getitem__), tree)

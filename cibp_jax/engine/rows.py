@@ -8,13 +8,13 @@ from collections.abc import Callable, Iterable, Iterator
 import jax
 import numpy as np
 
-from cibp_jax.core.backend import full_precision
+from cibp_jax.core.backend import full_precision, outer_jit
 from cibp_jax.data.dataset import Dataset, Variable
 from cibp_jax.data.scaling import Scaling, Stored
 from cibp_jax.protocol import Batch, Outputs, Rows, Tree
 
 _BLOCK_VALUES = 2**20
-_HOST_BLOCK_VALUES = 2**22
+_HOST_BLOCK_VALUES = 2**17  # Their temporary copies stay in the cache.
 _KEPT_BYTES = 2**27
 
 
@@ -42,7 +42,7 @@ def collect(outputs: Iterable[Tree], rows: int) -> Tree:
 @functools.lru_cache(maxsize=32)
 def on_stored(function: Callable[[Tree, Batch], Outputs]) -> Callable[[Tree, Scaling, Stored], Outputs]:
     """`function` of unscaled rows, compiled. In full precision, so that a model predicts alike on every backend."""
-    return jax.jit(full_precision(lambda model, scaling, stored: function(model, scaling.batch(stored))))
+    return outer_jit(full_precision(lambda model, scaling, stored: function(model, scaling.batch(stored))))
 
 
 @dataclasses.dataclass(eq=False)

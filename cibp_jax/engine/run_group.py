@@ -1,6 +1,7 @@
 """Runs that train together: their arrays on the devices, and what happens to them between chunks."""
 
 import math
+from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import numpy as np
@@ -12,7 +13,7 @@ from cibp_jax.engine.chunk import FINITE, Constants, chunk_program, keep_where
 from cibp_jax.engine.feed import Feed
 from cibp_jax.engine.placement import Placement, unstack
 from cibp_jax.engine.plan import Run, criterion
-from cibp_jax.engine.sampling import key_for, run_key
+from cibp_jax.engine.sampling import run_key
 from cibp_jax.engine.task import Task
 from cibp_jax.protocol import Tree
 
@@ -25,19 +26,24 @@ class RunGroup:
         self._placement = placement = Placement.of(max(len(runs), width), task.options.data_parallel)
         constants = [self._constants(run) for run in runs]
         self._run_constants = placement.stack(constants)
-        if saved is None:
-            # Each goes to the host at once, since one device could not hold the runs of all.
-            states = [jax.device_get(task.init(key_for(each.key, "init"), each.context)) for each in constants]
-            kept = [state.model for state in states]
-        else:
+        self._program = chunk_program(task.method, placement)
+        self._figures: dict[str, np.ndarray] = {}
+        template = task.init.eval_shape(constants[0].key, constants[0].context)
+        if saved:
             self.runs, self.step = saved.runs, saved.step
-            template = jax.eval_shape(task.init, key_for(constants[0].key, "init"), constants[0].context)
+        self._feed = Feed(task, runs, placement)
+        if saved:
             states = unstack(serialization.from_state_dict(template, saved.arrays["states"]), len(runs))
             kept = unstack(saved.arrays["kept"], len(runs))
+        else:
+            with ThreadPoolExecutor(1) as helper:
+                # Each goes to the host at once, since one device could not hold the runs of all.
+                drawn = helper.map(lambda each: jax.device_get(task.init(each.key, each.context)), constants)
+                # Tracing the steps holds Python's lock, and compiling `init` does not. JAX keeps the result.
+                self._program.lower(placement.stand_in(template), *self._arguments())
+                states = list(drawn)
+            kept = [state.model for state in states]
         self._states, self._kept = placement.stack(states), placement.stack(kept)
-        self._program = chunk_program(task.method, placement)
-        self._feed = Feed(task, runs, placement)
-        self._figures: dict[str, np.ndarray] = {}
 
     @property
     def training(self) -> list[Run]:
@@ -49,16 +55,10 @@ class RunGroup:
 
     def advance(self) -> list[Run]:
         """Trains one chunk. Returns the runs that went non-finite in it."""
-        active = self._mask([run.status == "training" for run in self.runs])
-        feed = self._feed.chunk(self.step)
-        end = self.task.schedule.end(self.step)
-        bounds = np.int32(self.step), np.int32(end) if self.task.schedule.ragged else None
-        self._states, figures = self._program(
-            self._states, self._run_constants, active, feed, self._feed.resident, *bounds
-        )
+        self._states, figures = self._program(self._states, *self._arguments())
         self._figures = self._placement.get(figures)
         finite = self._figures.pop(FINITE)
-        self.step = end
+        self.step = self.task.schedule.end(self.step)
         diverged = []
         for slot, run in enumerate(self.runs):
             if run.status == "training":
@@ -122,6 +122,12 @@ class RunGroup:
 
     def close(self) -> None:
         self._feed.close()
+
+    def _arguments(self) -> tuple[Tree, ...]:
+        """Those of the next chunk, after the states."""
+        active, schedule = self._mask([run.status == "training" for run in self.runs]), self.task.schedule
+        bounds = np.int32(self.step), np.int32(schedule.end(self.step)) if schedule.ragged else None
+        return self._run_constants, active, self._feed.chunk(self.step), self._feed.resident, *bounds
 
     def _constants(self, run: Run) -> Constants:
         tuning = {name: np.float32(value) for name, value in self.task.tuning(run).items()}

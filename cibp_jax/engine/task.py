@@ -8,15 +8,20 @@ import jax
 import numpy as np
 
 from cibp_jax.config.job import JobOptions
+from cibp_jax.core.backend import outer_jit
 from cibp_jax.data.dataset import Dataset, Fold
 from cibp_jax.data.scaling import Stored, fit_scaling, store
 from cibp_jax.engine import placement, runtime
 from cibp_jax.engine.plan import Run, Schedule, plan_schedule
 from cibp_jax.engine.rows import FoldRows
+from cibp_jax.engine.sampling import init_key
+from cibp_jax.engine.threads import side_by_side
 from cibp_jax.errors import UserError
 from cibp_jax.protocol import Held, Method, Prepared, Problem, Tree
 
 _RESIDENT_SHARE = 0.4  # Of a device's memory.
+# A closed-form fit to more takes much memory, and has work enough for every core.
+_SIDE_BY_SIDE_ROWS, _SIDE_BY_SIDE_VALUES = 5000, 2**26
 
 
 @dataclasses.dataclass(eq=False)
@@ -61,7 +66,8 @@ class Task:
 
     @functools.cached_property
     def init(self) -> jax.stages.Wrapped:
-        return jax.jit(self.method.init)
+        """A run's key and context to its first state."""
+        return outer_jit(lambda key, context: self.method.init(init_key(key), context))
 
     def rows(self, run: Run) -> FoldRows:
         """The run's training rows."""
@@ -84,12 +90,14 @@ class Task:
 
     def solve(self, runs: list[Run], show: Callable[[int], None] = lambda done: None) -> list[Tree]:
         """The models of a closed-form method's `runs`, which are marked as done. `show` is told how many are."""
-        models = []
-        for run in runs:
-            models.append(self.prepared(run).context)
-            run.criterion = self.method.validate(models[-1], self.held(run), self.tuning(run))["criterion"]
+        firsts = list({run.fold: run for run in runs[::-1]}.values())[::-1]  # The other runs of a fold share its fit.
+        small = self.dataset.inputs.size <= _SIDE_BY_SIDE_VALUES and len(self.dataset) <= _SIDE_BY_SIDE_ROWS
+        for done, _ in enumerate((side_by_side if small else map)(self.prepared, firsts), 1):
+            show(done * len(runs) // len(firsts))
+        models = [self.prepared(run).context for run in runs]
+        for run, model in zip(runs, models, strict=True):
+            run.criterion = self.method.validate(model, self.held(run), self.tuning(run))["criterion"]
             run.status = "done"
-            show(len(models))
         return models
 
     def delivered(self, models: list[Tree], runs: list[Run]) -> Tree:

@@ -13,7 +13,7 @@ from jax import Array
 
 from cibp_jax.config.job import JobOptions
 from cibp_jax.config.settings import Settings
-from cibp_jax.core.backend import full_precision
+from cibp_jax.core.backend import full_precision, outer_jit
 from cibp_jax.data.dataset import Dataset, Fold, Variable
 from cibp_jax.data.scaling import Scaling, store
 from cibp_jax.engine.placement import unstack
@@ -138,7 +138,7 @@ class Trained:
         decode = self.method.decode
         if decode is None:
             raise UserError(f"{self.name} has no decoder. cibp_vae and cvae have one.")
-        return jax.jit(full_precision(lambda model, scaling, *codes: scaling.raw_inputs(decode(model, *codes))))
+        return outer_jit(full_precision(lambda model, scaling, *codes: scaling.raw_inputs(decode(model, *codes))))
 
     @functools.cached_property
     def _scores(self) -> Callable[[Tree, Batch], Outputs]:

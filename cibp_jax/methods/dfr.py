@@ -5,7 +5,7 @@ Those are the validation rows, so it is validated by cross-fitting. λ scales th
 
 from cibp_jax.config.settings import Settings
 from cibp_jax.protocol import Method, Problem
-from cibp_jax.training.defaults import require_confounders
+from cibp_jax.training.checks import require_confounders
 from cibp_jax.training.heads import reweighted_head
 from cibp_jax.training.supervised import supervised
 

@@ -5,7 +5,7 @@
 
 from cibp_jax.config.settings import Settings
 from cibp_jax.protocol import Method, Problem
-from cibp_jax.training.defaults import require_confounders
+from cibp_jax.training.checks import require_confounders
 from cibp_jax.training.supervised import supervised
 from cibp_jax.training.worst_cells import cell_loss, cell_sampler, worst_cell_game
 

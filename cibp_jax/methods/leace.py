@@ -5,7 +5,7 @@ The eraser is fitted within the label, which makes it a far stronger rival. `--c
 
 from cibp_jax.config.settings import Settings
 from cibp_jax.protocol import Method, Problem
-from cibp_jax.training.defaults import require_confounders
+from cibp_jax.training.checks import require_confounders
 from cibp_jax.training.heads import feature_eraser, leace_head
 from cibp_jax.training.supervised import supervised
 

@@ -2,7 +2,7 @@
 
 from cibp_jax.config.settings import Settings
 from cibp_jax.protocol import Method, Problem
-from cibp_jax.training.defaults import require_confounders
+from cibp_jax.training.checks import require_confounders
 from cibp_jax.training.metadata_norm import metadata_norm
 from cibp_jax.training.supervised import supervised
 

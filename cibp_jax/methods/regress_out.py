@@ -3,8 +3,8 @@
 from cibp_jax.config.settings import Settings
 from cibp_jax.protocol import Method, Problem
 from cibp_jax.training.adjustments import confound_regression
+from cibp_jax.training.checks import require_confounders
 from cibp_jax.training.closed_form import Stack, closed_form
-from cibp_jax.training.defaults import require_confounders
 from cibp_jax.training.ridge_heads import COVARIATE
 
 

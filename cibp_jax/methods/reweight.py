@@ -2,7 +2,7 @@
 
 from cibp_jax.config.settings import Settings
 from cibp_jax.protocol import Method, Problem
-from cibp_jax.training.defaults import require_confounders
+from cibp_jax.training.checks import require_confounders
 from cibp_jax.training.losses import weighted_loss
 from cibp_jax.training.samplers import balanced_sampler
 from cibp_jax.training.supervised import supervised

@@ -23,6 +23,7 @@ import matplotlib
 import matplotlib.figure
 import matplotlib.text
 from matplotlib.axes import Axes
+from matplotlib.backends.backend_svg import FigureCanvasSVG
 from matplotlib.rcsetup import cycler
 
 from cibp_jax import __version__
@@ -101,7 +102,8 @@ def new_figure(
 ) -> tuple[matplotlib.figure.Figure, list[Axes]]:
     """A figure of `size` inches and its axes, row by row. Axes are slow: tile many pictures into one `imshow`."""
     with matplotlib.rc_context(_STYLE):
-        figure = matplotlib.figure.Figure(figsize=size, layout="constrained")
+        figure = matplotlib.figure.Figure(figsize=size, dpi=72, layout="constrained")
+        FigureCanvasSVG(figure)  # So that the layout measures text as the page will show it.
         return figure, list(figure.subplots(rows, columns, squeeze=False, **subplot_options).flat)
 
 
@@ -136,6 +138,9 @@ def _svg_uri(figure: matplotlib.figure.Figure) -> str:
         warnings.filterwarnings("ignore", "Glyph .* missing")
         for text in figure.findobj(matplotlib.text.Text):
             text.set_parse_math(False)
+        if layout := figure.get_layout_engine():  # Left to `savefig`, this would draw the figure twice.
+            layout.execute(figure)
+            figure.set_layout_engine(None)
         figure.savefig(buffer, format="svg", dpi=200, metadata=dict.fromkeys(("Date", "Creator", "Format", "Type")))
     return _data_uri("image/svg+xml", _CONTROL_CHARACTERS.sub(" ", buffer.getvalue()).encode())
 

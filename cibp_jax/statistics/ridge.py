@@ -14,6 +14,7 @@ MAX_RANK = 2048  # With more rows and more columns than this, the fit keeps to t
 _PENALTIES = np.logspace(-3, 3.5, 14)  # Times the features' total variance.
 _COVARIATE_PENALTY = 1e-2  # Keeps the fit defined when the group left out is the only one of its site.
 _BLOCK_ROWS = 4096
+_CACHED_VALUES = 2**17
 
 
 class Head(NamedTuple):
@@ -101,7 +102,8 @@ class Ridge:
         return self._hats[penalty]
 
     def _kernel(self, dual: np.ndarray) -> np.ndarray:
-        kernel = sum(block.T @ dual[start : start + len(block)] for start, block in _blocks(self.x))
+        blocks = _blocks(self.x, max(_CACHED_VALUES // self.x.shape[1], 8 * dual.shape[1]))
+        kernel = sum(block.T @ dual[start : start + len(block)] for start, block in blocks)
         return np.asarray(kernel) if self._span is None else self._span @ (self._span.T @ kernel)
 
     @functools.cached_property
@@ -137,8 +139,8 @@ def _spectrum(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.concatenate([block @ (vectors / np.sqrt(values)) for _, block in _blocks(x)]), values
 
 
-def _blocks(x: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
-    return ((start, x[start : start + _BLOCK_ROWS].astype(np.float64)) for start in range(0, len(x), _BLOCK_ROWS))
+def _blocks(x: np.ndarray, rows: int = _BLOCK_ROWS) -> Iterator[tuple[int, np.ndarray]]:
+    return ((start, x[start : start + rows].astype(np.float64)) for start in range(0, len(x), rows))
 
 
 def _undone(hat: np.ndarray, residuals: np.ndarray) -> np.ndarray:

@@ -17,7 +17,8 @@ from cibp_jax.config.settings import Settings
 from cibp_jax.data.dataset import Variable
 from cibp_jax.errors import UserError, unknown_name
 from cibp_jax.protocol import Batch, Held, Prepared, Problem, Rows, Step, Tree
-from cibp_jax.training.defaults import require_confounders, with_supervised_defaults
+from cibp_jax.training.checks import require_confounders
+from cibp_jax.training.defaults import with_supervised_defaults
 from cibp_jax.training.pieces import Network, Sampler
 
 BANDS = 8  # A continuous label is held fixed within this many bands of equal count.

@@ -11,8 +11,9 @@ import numpy as np
 from cibp_jax.protocol import Held, Outputs, Problem, Rows
 from cibp_jax.statistics.erasure import label_design, residuals
 from cibp_jax.statistics.linear_fit import row_losses
-from cibp_jax.training.defaults import VALIDATION_ROWS
 from cibp_jax.training.propensity import balanced_weights, with_gaps
+
+VALIDATION_ROWS = 5000  # More add time to every validation, and little precision.
 
 # `Network.evaluate` of the `validation_rows`, held, problem -> figures to log, "criterion" among them.
 type Criterion = Callable[[Outputs, Held, Problem], dict[str, float]]

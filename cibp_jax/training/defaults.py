@@ -3,11 +3,9 @@
 import numpy as np
 
 from cibp_jax.config.settings import Settings
-from cibp_jax.errors import UserError
 from cibp_jax.nets.features import default_network, paper_network
 from cibp_jax.protocol import Problem
-
-VALIDATION_ROWS = 5000  # More add time to every validation, and little precision.
+from cibp_jax.training.criteria import VALIDATION_ROWS
 
 _PAPER: dict[str, dict] = {
     "blob": {"head_widths": (16,), "batch_size": 96, "learning_rate": 1e-4, "max_steps": 15_000},
@@ -37,8 +35,3 @@ def with_supervised_defaults(settings: Settings, problem: Problem) -> Settings:
     fewest = max(1, min(problem.train_rows // 5, VALIDATION_ROWS) // 64)
     every = min(int(np.clip(settings.total_steps // 30, fewest, 200)), settings.total_steps)
     return settings.with_defaults(validate_every=every)
-
-
-def require_confounders(problem: Problem, method: str) -> None:
-    if not problem.confounders:
-        raise UserError(f"--method={method} removes confounders, so it needs --confounders: the columns to remove.")

@@ -27,6 +27,7 @@ from cibp_jax.nets.conv import ConvStack
 from cibp_jax.nets.features import feature_network, network_settings
 from cibp_jax.nets.instance_norm import HalfNormalisedStack
 from cibp_jax.protocol import Held, Method, Problem, Step, Tree
+from cibp_jax.training.checks import MANY_ROWS, many_small_pictures
 from cibp_jax.training.criteria import balanced_loss
 from cibp_jax.training.defaults import with_supervised_defaults
 from cibp_jax.training.heads import feature_eraser
@@ -38,15 +39,13 @@ from cibp_jax.training.picture_transforms import color_swap, colors_are_confound
 from cibp_jax.training.samplers import partly_balanced_sampler
 from cibp_jax.training.supervised import supervised
 
-_MANY_ROWS = 10_000
-_SMALL_SIDES = range(16, 96)
 _BALANCED_SHARE = 1 / 8  # Of a batch.
 _FEWEST_STEPS = 1000
 
 
 def robust_network(settings: Settings, problem: Problem) -> Method:
     settings = with_robust_defaults(settings, problem)
-    many, pictures, colored = problem.train_rows >= _MANY_ROWS, many_small_pictures(problem), _colored(problem)
+    many, pictures, colored = problem.train_rows >= MANY_ROWS, many_small_pictures(problem), _colored(problem)
     swaps = bool(settings.color_swap and colored)
     if settings.augment and len(problem.spec.shape) < 3:
         raise UserError(f"--augment turns pictures and volumes, but these inputs have shape {problem.spec.shape}.")
@@ -78,11 +77,6 @@ def robust_network(settings: Settings, problem: Problem) -> Method:
         sweep={"lam": (0.0, 1.0) if pictures else (0.0, 1.0, 3.0)},
     )
     return _trusting_the_swap(method, problem) if swaps else method
-
-
-def many_small_pictures(problem: Problem) -> bool:
-    sides = problem.spec.shape[:-1]
-    return problem.train_rows >= _MANY_ROWS and len(sides) == 2 and all(side in _SMALL_SIDES for side in sides)
 
 
 def with_robust_defaults(settings: Settings, problem: Problem) -> Settings:

@@ -20,7 +20,7 @@ from cibp_jax.engine import runtime
 from cibp_jax.engine.checkpoint import Checkpoints
 from cibp_jax.engine.placement import unstack
 from cibp_jax.engine.run_group import RunGroup
-from cibp_jax.engine.sampling import draw_chunk, key_for, make_pool, run_key, stack_pools
+from cibp_jax.engine.sampling import draw_batches, key_for, make_pool, run_key
 from cibp_jax.methods import method_names
 from cibp_jax.protocol import Step
 from tests.engine import tiny
@@ -63,15 +63,15 @@ def job(request):
 def last_run(task, runs, data_parallel):
     task.options = dataclasses.replace(task.options, data_parallel=data_parallel)
     with contextlib.closing(RunGroup(task, [dataclasses.replace(run, history={}) for run in runs])) as group:
-        with mock.patch("jax.lax.conv_general_dilated", wraps=jax.lax.conv_general_dilated) as xla_convolution:
-            group.advance()
+        traced = str(group._program.trace(group._states, *group._arguments()).jaxpr)
+        group.advance()
         group.validate()
         snapshot, run = group.snapshot(), group.runs[-1]
         delivered = unstack(group.finish()[0], len(runs))[-1]["model"]
     assert run.status == "done"
     return SimpleNamespace(
         snapshot=snapshot,
-        used_xla_convolution=xla_convolution.called,
+        used_xla_convolution="conv_general_dilated" in traced,
         optimizer=jax.tree.leaves(unstack(jax.device_get(group._states.optimizer), len(runs))[-1]),
         history=run.history,
         validated=task.method.validate(delivered, task.held(run), task.tuning(run)),
@@ -99,9 +99,10 @@ def test_a_run_in_a_vmapped_sweep_split_over_four_devices_equals_it_alone_on_one
 def test_the_same_step_runs_under_pmap(job):
     task, run = job.task, job.runs[-1]
     key, prepared, train = run_key(run.seed, run.fold), task.prepared(run), task.folds[0].train
-    sizes = task.method.batches
-    pools = {name: stack_pools([make_pool(train, prepared.weights.get(name), run.seed, len(train))]) for name in sizes}
-    drawn = jax.device_get(draw_chunk(key[None], pools, 0, STEPS, tuple(sizes.items())))
+    drawn = {
+        name: draw_batches(key, name, make_pool(train, prepared.weights.get(name), run.seed), size, range(STEPS))
+        for name, size in task.method.batches.items()
+    }
 
     def step(state, batches, number):
         told = Step(number, jax.random.fold_in(key_for(key, "step"), number), task.tuning(run), context, "batch")
@@ -109,9 +110,9 @@ def test_the_same_step_runs_under_pmap(job):
 
     context = jax.device_put(prepared.context)
     mapped = jax.pmap(step, "batch", in_axes=(0, 0, None))
-    states = jax.tree.map(lambda leaf: np.stack([leaf] * 4), task.init(key_for(key, "init"), prepared.context))
+    states = jax.tree.map(lambda leaf: np.stack([leaf] * 4), task.init(key, prepared.context))
     for number in range(STEPS):
-        rows = {name: task.stored.take(drawn[name][0, number].reshape(4, -1)) for name in sizes}
+        rows = {name: task.stored.take(drawn[name][number].reshape(4, -1)) for name in drawn}
         batches = {name: task.rows(run).scaling.batch(stored) for name, stored in rows.items()}
         states = jax.device_get(mapped(states, batches, np.int32(number)))
     first, *_, last = unstack(states, 4)

@@ -1,3 +1,4 @@
+import functools
 import struct
 
 import jax
@@ -215,8 +216,11 @@ def test_a_placement_that_cannot_work_is_refused(changes, message, tmp_path, mon
 @pytest.mark.parametrize("weights", [None, np.array([0.0, 1, 1, 2, 4, 1, 1])])
 def test_rows_are_drawn_with_the_right_chances(weights):
     train = np.arange(10, 17)
-    pools = {"task": sampling.stack_pools([sampling.make_pool(train, weights, 0, longest_fold=9)])}
-    rows = np.asarray(sampling.draw_chunk(sampling.run_key(0, 0)[None], pools, 0, 4000, (("task", 3),))["task"][0])
+    draw = functools.partial(
+        sampling.draw_batches, sampling.run_key(0, 0), "task", sampling.make_pool(train, weights, 0)
+    )
+    rows = draw(3, range(4000))
+    np.testing.assert_array_equal(draw(3, range(1234, 1240)), rows[1234:1240])
     chances = np.full(7, 1 / 7) if weights is None else weights / weights.sum()
     np.testing.assert_allclose(np.bincount(rows.ravel(), minlength=17), np.r_[[0] * 10, chances * rows.size], rtol=0.1)
     assert weights is not None or all(len(set(batch)) == 3 for batch in rows)

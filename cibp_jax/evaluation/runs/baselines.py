@@ -4,6 +4,7 @@ Both are fitted on each fold's own training and validation rows.
 """
 
 import numpy as np
+import scipy.optimize  # noqa: F401  Not left to the fits, since two threads that import SciPy at once can deadlock.
 
 from cibp_jax.config.settings import Settings
 from cibp_jax.data.dataset import Dataset, Fold, Variable
@@ -11,7 +12,7 @@ from cibp_jax.data.scaling import problem_of_fold
 from cibp_jax.engine.trained import Trained
 from cibp_jax.evaluation.runs.predictions import Output, held_out
 from cibp_jax.evaluation.strata import pool_rare, sample_rows
-from cibp_jax.methods import build_method
+from cibp_jax.methods import linear
 from cibp_jax.protocol import Problem
 from cibp_jax.statistics.ridge import Ridge
 
@@ -19,7 +20,7 @@ MOST_ROWS = 10_000  # Of a fold's training rows, and of its validation rows. Eve
 
 
 def fit_unadjusted(dataset: Dataset, folds: list[Fold], problem: Problem) -> Trained:
-    method = build_method("linear", Settings(), problem)
+    method = linear.build(Settings(), problem)
     capped = [_capped(fold) for fold in folds]
     return Trained.solved("linear", method, problem, dataset, capped).for_scoring(dataset, capped)
 

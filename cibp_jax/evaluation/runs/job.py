@@ -2,12 +2,14 @@
 
 import dataclasses
 from collections.abc import Mapping
+from contextlib import nullcontext
 
 from msgspec.structs import replace
 
 from cibp_jax.data.dataset import Dataset, Fold
 from cibp_jax.data.load import fingerprint
 from cibp_jax.data.splits import split_notes
+from cibp_jax.engine.threads import meanwhile
 from cibp_jax.engine.trained import Trained
 from cibp_jax.errors import Caution, as_line
 from cibp_jax.evaluation.analysis import Arrays
@@ -20,6 +22,7 @@ from cibp_jax.evaluation.metrics import (
     CandidateScore,
     Comparison,
     DataDescription,
+    MethodMetrics,
     Metrics,
     Ranking,
     Results,
@@ -58,6 +61,32 @@ def describe_data(name: str, dataset: Dataset, folds: list[Fold], backbone: str 
 
 def evaluate(metrics: Metrics, trained: Mapping[str, Trained], dataset: Dataset, folds: list[Fold]) -> Results:
     """`metrics`, with each method's analyses, their comparison, the baselines and the cohort filled in."""
+    reference = next((name for name in UNADJUSTED if name in trained), next(iter(trained)))
+    problem = trained[reference].problem
+    needs_baseline = metrics.removes(metrics.lead) and reference not in UNADJUSTED
+    # The baseline's fit is mostly large products, and the analyses mostly Python.
+    with meanwhile(fit_unadjusted, dataset, folds, problem) if needs_baseline else nullcontext() as linear:
+        methods, arrays = _analyses(metrics, trained, dataset, folds)
+        confounders_only = _confounders_only(problem, dataset, folds) if dataset.confounders else None
+    predicted = {name: arrays[name, "performance"] for name in trained}
+    comparison = Comparison()
+    if len(trained) > 1:
+        comparison = Comparison(reference, compare(predicted, reference, dataset, folds))
+    metrics = Metrics(
+        data=metrics.data,
+        methods=methods,
+        comparison=comparison,
+        unadjusted=_unadjusted(linear.result(), predicted, dataset, folds) if linear else None,
+        confounders_only=confounders_only,
+        cohort=tuple(describe_cohort(dataset)),
+        missingness=audit_missingness(dataset),
+    )
+    return Results(as_saved(metrics), arrays)
+
+
+def _analyses(
+    metrics: Metrics, trained: Mapping[str, Trained], dataset: Dataset, folds: list[Fold]
+) -> tuple[dict[str, MethodMetrics], dict[tuple[str, str], Arrays]]:
     methods = dict(metrics.methods)
     arrays: dict[tuple[str, str], Arrays] = {}
     samples: dict = {}  # Shared by the methods that have a decoder.
@@ -69,23 +98,7 @@ def evaluate(metrics: Metrics, trained: Mapping[str, Trained], dataset: Dataset,
 
             codes, arrays[name, "latents"] = latents.analyse(model, dataset, folds, samples)
             methods[name] = replace(methods[name], latents=codes)
-    predicted = {name: arrays[name, "performance"] for name in trained}
-    reference = next((name for name in UNADJUSTED if name in trained), next(iter(trained)))
-    comparison = Comparison()
-    if len(trained) > 1:
-        comparison = Comparison(reference, compare(predicted, reference, dataset, folds))
-    problem = trained[reference].problem
-    needs_baseline = metrics.removes(metrics.lead) and reference not in UNADJUSTED
-    metrics = Metrics(
-        data=metrics.data,
-        methods=methods,
-        comparison=comparison,
-        unadjusted=_unadjusted(predicted, problem, dataset, folds) if needs_baseline else None,
-        confounders_only=_confounders_only(problem, dataset, folds) if dataset.confounders else None,
-        cohort=tuple(describe_cohort(dataset)),
-        missingness=audit_missingness(dataset),
-    )
-    return Results(as_saved(metrics), arrays)
+    return methods, arrays
 
 
 def _rankings(trained: Trained) -> tuple[Ranking, ...]:
@@ -93,9 +106,8 @@ def _rankings(trained: Trained) -> tuple[Ranking, ...]:
     return tuple(Ranking(index, candidates) for index, candidates in found.items() if candidates)
 
 
-def _unadjusted(predicted: dict[str, Arrays], problem: Problem, dataset: Dataset, folds: list[Fold]) -> Baseline:
-    linear, test = fit_unadjusted(dataset, folds, problem), next(iter(held_out(folds[0])))
-    arrays = predict_held_out(linear, dataset, folds)
+def _unadjusted(linear: Trained, predicted: dict[str, Arrays], dataset: Dataset, folds: list[Fold]) -> Baseline:
+    test, arrays = next(iter(held_out(folds[0]))), predict_held_out(linear, dataset, folds)
     return Baseline(
         audit=performance.audit_held_out(arrays, test, dataset, folds),
         importance=inside.importance(linear, dataset, folds),

@@ -5,6 +5,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from cibp_jax.data.dataset import Dataset, Fold
+from cibp_jax.engine.threads import for_each_run
 from cibp_jax.engine.trained import Run, Trained
 from cibp_jax.evaluation.analysis import Analysis
 from cibp_jax.evaluation.latents.examples import studied_columns
@@ -14,7 +15,6 @@ from cibp_jax.evaluation.latents.sample import FoldSample, sample_fold
 from cibp_jax.evaluation.latents.study import FLIPPED_ROWS, Autoencoder, Study
 from cibp_jax.evaluation.latents.switches import rank_axes, rank_switches
 from cibp_jax.evaluation.records import as_saved
-from cibp_jax.evaluation.runs.threads import for_each_run
 from cibp_jax.evaluation.seeds import median_of
 from cibp_jax.training.anchors import AXES
 

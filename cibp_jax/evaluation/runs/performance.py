@@ -17,6 +17,7 @@ from msgspec.structs import replace
 from cibp_jax.data.dataset import Dataset, Fold, Variable
 from cibp_jax.data.scaling import problem_of_fold
 from cibp_jax.engine.plan import criterion
+from cibp_jax.engine.threads import for_each_run
 from cibp_jax.engine.trained import Run, Trained
 from cibp_jax.evaluation.analysis import Analysis, Arrays
 from cibp_jax.evaluation.audit import from_predictions, run_audit, strata_of
@@ -49,7 +50,6 @@ from cibp_jax.evaluation.runs.predictions import (
     scored_predictions,
     values_of,
 )
-from cibp_jax.evaluation.runs.threads import for_each_run
 from cibp_jax.evaluation.scores import Predictions, cell_scores, headline, scores, scores_with_intervals
 from cibp_jax.evaluation.seeds import mean_of, median_of, worst_of
 from cibp_jax.evaluation.strata import pool_rare, rows_by_level, sample_rows
