@@ -26,12 +26,14 @@ PRECISIONS, ROUNDS = ("float32", "bfloat16"), 7
 def ours(name, precision):
     from cibp_jax.api.backbone import BackboneRecord, JobBackbone
     from cibp_jax.data.dataset import InputSpec
+    from cibp_jax.data.progress import QUIET
     from cibp_jax.nets.backbones import checkpoint, extractor, hub
 
+    QUIET.set(True)
     folder = hub.locate(name)
     record = BackboneRecord(name, "", precision, 0, 0, 255, InputSpec("image", (224, 224, 1), "uint8"))
     job = JobBackbone(record, extractor.Extractor(checkpoint.read_backbone(folder, name), precision, 0, 255), folder)
-    return lambda files: job.features(np.stack([Image.open(file).convert("L") for file in files])[..., None], True)
+    return lambda files: job.features(np.stack([Image.open(file).convert("L") for file in files])[..., None])
 
 
 def peer(name, precision, compiled):

@@ -2,7 +2,7 @@
 
     python benchmarks/commands.py [--only NAME ...] [--steps 30]
 
-Cold is a new process with an empty compilation cache, and warm a new process with a full one. Python is the function
+Cold is a new process with an empty cache, and warm a new process with a full one. Python is the function
 called again in that process. Training is cut to --steps, so that the work around the steps shows.
 """
 
@@ -19,24 +19,31 @@ from pathlib import Path
 import synthetic
 from memory import peak_bytes
 
-METHODS = ("plain", "reweight", "leace", "mdn", "cfnet", "zafar", "sadeghi", "xie", "cvae", "qrs_linear")
+from cibp_jax.methods import method_names
+
+CLOSED_FORM = {"linear": "table", "regress_out": "table", "combat": "table", "qrs_linear": "signals"}
+METHODS = [name for name in method_names() if name not in ("cibp_vae", "deconfound")]
+OTHER_FORMATS = ("excel", "parquet", "dicom", "edf")  # Once read, they are like another input type.
 PARTS = (*synthetic.USUAL_ROWS, *METHODS, "audit")
 
 
 def jobs(part, scale, steps, folder):
-    """(title, rows, verb, keywords). Input types get both default methods, and the other methods get signals."""
+    """(title, rows, verb, keywords). Input types get the default methods, and the other methods get one input type."""
     workdir, columns = str(folder / "run"), {"label": "ill", "confounders": "age,site"}
     if part == "audit":
         synthetic.subjects(rows := 10_000 * scale).to_csv(table := folder / "scores.csv", index=False)
         yield "audit", rows, "audit", {"table": str(table), "prediction": "score", "workdir": workdir, **columns}
         return
-    kind = "signals" if part in METHODS else part
+    kind = CLOSED_FORM.get(part, "signals") if part in METHODS else part
     rows = synthetic.USUAL_ROWS[kind] * scale
     data = {**synthetic.write(kind, rows, folder / "data"), "workdir": workdir}
-    for method in [part] if part in METHODS else ["cibp_vae", "deconfound"]:
-        yield f"train {method}, {kind}", rows, "train", {**data, **columns, "method": method, "steps": steps}
+    for method in [part] if part in METHODS else ["cibp_vae"] * (part not in OTHER_FORMATS) + ["deconfound"]:
+        heads_only = method == "deconfound" and kind in (*synthetic.TABLE_FILES, "backbone")
+        length = {} if heads_only or method in CLOSED_FORM else {"steps": steps}
+        yield f"train {method}, {kind}", rows, "train", {**data, **columns, "method": method, **length}
     if part not in METHODS:
         yield f"predict, {kind}", rows, "predict", {**data, "output": str(folder / "out.csv")}
+    if part not in (*METHODS, *OTHER_FORMATS):
         yield f"encode, {kind}", rows, "encode", {**data, "output": str(folder / "out.npz")}
         yield f"report, {kind}", rows, "report", {"workdir": workdir}
 

@@ -47,7 +47,7 @@ ARMS = ("pca_ica", "search", *MODELS)
 def with_features(dataset):
     """`dataset` as a default job reads it."""
     backbone = JobBackbone.chosen(Request.of({}), dataset, np.arange(len(dataset)))
-    return backbone.dataset(dataset, quiet=True) if backbone else dataset
+    return backbone.dataset(dataset) if backbone else dataset
 
 
 def in_two(fitted, *others):

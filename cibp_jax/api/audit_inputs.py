@@ -86,7 +86,7 @@ def _read(table: pd.DataFrame, label: Variable, groups: np.ndarray, options: Aud
     dataset = Dataset(inputs, spec, table, label, (), known, groups, notes=tuple(notes), id_column=id_column)
     if backbone := JobBackbone.chosen(Request.of({"backbone": options.backbone}), dataset, np.arange(len(table))):
         note = f"Factors are sought in the features of {backbone.record.name}. --backbone=none searches the pixels."
-        return dataclasses.replace(backbone.dataset(dataset, quiet=False), notes=(*notes, note))
+        return dataclasses.replace(backbone.dataset(dataset), notes=(*notes, note))
     return dataset
 
 

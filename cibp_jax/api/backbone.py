@@ -123,14 +123,14 @@ class JobBackbone:
         end = f", and train its last {count} block(s)." if count else ". --backbone=none trains on the pixels."
         return f"Methods read {sum(self.spec.blocks):,} features of each picture from {self.record.name}{end}"
 
-    def dataset(self, dataset: Dataset, quiet: bool) -> Dataset:
+    def dataset(self, dataset: Dataset) -> Dataset:
         """`dataset` with features as its inputs."""
-        inputs, notes = self.features(dataset.inputs, quiet), (*dataset.notes, self.note)
+        inputs, notes = self.features(dataset.inputs), (*dataset.notes, self.note)
         return dataclasses.replace(dataset, inputs=inputs, spec=self.spec, pictures=dataset.inputs, notes=notes)
 
-    def features(self, pictures: np.ndarray, quiet: bool = False) -> np.ndarray:
+    def features(self, pictures: np.ndarray) -> np.ndarray:
         """(rows, *spec.shape), on disk. Only pictures that no job has seen go through the backbone."""
-        rows = functools.partial(self._rows, pictures, quiet)
+        rows = functools.partial(self._rows, pictures)
         return cached_examples(rows, [], "", self.spec.shape, self.spec.dtype, len(pictures), None)[0]
 
     def as_pixels(self, problem: Problem, scaling: Scaling, inputs: Any) -> tuple[Problem, Scaling]:
@@ -161,7 +161,7 @@ class JobBackbone:
             "evidence/prediction": trained.predict(*given)["prediction"],
         }
 
-    def _rows(self, pictures: np.ndarray, quiet: bool) -> Iterator[np.ndarray]:
+    def _rows(self, pictures: np.ndarray) -> Iterator[np.ndarray]:
         record, extractor = self.record, self.extractor
         recipe = repr((VERSION, record.digest, record.precision, record.finetune, record.black, record.white))
         folder = cache_root() / "features" / hashlib.sha256(recipe.encode()).hexdigest()[:16]
@@ -179,12 +179,12 @@ class JobBackbone:
                     cache.write(paths[index], row)
             return np.array(rows, cache.dtype)[:, None]
 
-        # Batches side by side use a CPU better than threads inside one batch's products.
-        workers = usable_cores() if jax.default_backend() == "cpu" else 2
+        # Batches side by side use a CPU better than threads inside one batch's products. One more fills the gaps.
+        workers = usable_cores() + 1 if jax.default_backend() == "cpu" else 2
         with ThreadPoolExecutor(workers) as pool:
             batches = pool.map(of_batch, range(0, len(pictures), extractor.batch_size), buffersize=2 * workers)
             rows = itertools.chain.from_iterable(batches)
-            yield from rows if quiet else with_progress(rows, len(pictures), "Features of the pictures")
+            yield from with_progress(rows, len(pictures), "Features of the pictures")
 
 
 def plan_backbone(

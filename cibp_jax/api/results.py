@@ -146,4 +146,4 @@ def _training_data(model: Model) -> tuple[Dataset, list[Fold]]:
         raise UserError(f"{model.workdir} was trained on data in memory. Repeat the call to train, with report=True.")
     dataset, folds = read_study(DataOptions(**model.config["data"]), model.files, model.config)
     record.refuse_changes(model.config, {**model.config, "fingerprint": fingerprint(dataset)}, model.workdir)
-    return model.backbone.dataset(dataset, quiet=False) if model.backbone else dataset, folds
+    return model.backbone.dataset(dataset) if model.backbone else dataset, folds

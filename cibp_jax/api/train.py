@@ -16,6 +16,7 @@ from cibp_jax.api.study import by_label, read_study, save_tested
 from cibp_jax.config.signature import takes
 from cibp_jax.data.dataset import Dataset, Fold
 from cibp_jax.data.labels import where_known
+from cibp_jax.data.progress import QUIET
 from cibp_jax.data.scaling import describe_problem
 from cibp_jax.data.splits import split_notes
 from cibp_jax.engine import runtime
@@ -49,7 +50,11 @@ def train(**keywords: Any) -> Model:
     scratch = None if request.job.workdir else tempfile.TemporaryDirectory()
     workdir = Workdir(Path(scratch.name if scratch else request.job.workdir or "").expanduser())
     monitor = _monitor(workdir, request)
-    with runtime.shared_job(), contextlib.ExitStack() as claims:
+    with (
+        QUIET.set(request.job.quiet or not runtime.is_leader()),
+        runtime.shared_job(),
+        contextlib.ExitStack() as claims,
+    ):
         with runtime.together():
             saved = workdir.existing_config()
             if saved and saved.get("is_inner"):
@@ -81,7 +86,7 @@ def train(**keywords: Any) -> Model:
         if backbone:
             monitor.say(backbone.note)
             with runtime.together():
-                dataset = backbone.dataset(dataset, quiet=request.job.quiet or not runtime.is_leader())
+                dataset = backbone.dataset(dataset)
         for number, (job, study) in enumerate(zip(jobs, by_label(dataset, folds), strict=True), 1):
             if dataset.labels:
                 monitor.say(f"Label {number} of {len(jobs)}: {job.dataset.label.name}.")

@@ -39,8 +39,8 @@ class RunGroup:
             with ThreadPoolExecutor(1) as helper:
                 # Each goes to the host at once, since one device could not hold the runs of all.
                 drawn = helper.map(lambda each: jax.device_get(task.init(each.key, each.context)), constants)
-                # Tracing the steps holds Python's lock, and compiling `init` does not. JAX keeps the result.
-                self._program.lower(placement.stand_in(template), *self._arguments())
+                # The steps compile meanwhile, and JAX keeps the result.
+                self._program.lower(placement.stand_in(template), *self._arguments()).compile()
                 states = list(drawn)
             kept = [state.model for state in states]
         self._states, self._kept = placement.stack(states), placement.stack(kept)

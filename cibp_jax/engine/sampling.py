@@ -15,13 +15,9 @@ def run_key(seed: int, fold: int) -> np.ndarray:
 
 
 def key_for(key: Array | np.ndarray, purpose: str) -> Array:
-    typed = jax.random.wrap_key_data(jnp.asarray(key), impl="threefry2x32")
+    """Of a generator that compiles to one kernel for each draw, where JAX's default takes ten."""
+    typed = jax.random.wrap_key_data(jnp.asarray(key), impl="philox4x32")
     return jax.random.fold_in(typed, zlib.crc32(purpose.encode()))
-
-
-def init_key(key: Array) -> Array:
-    """Of a generator that compiles to one kernel for each array, where the default takes ten."""
-    return jax.random.wrap_key_data(key[:1], impl="philox2x32")
 
 
 def make_pool(train: np.ndarray, weights: np.ndarray | None, seed: int) -> np.ndarray:

@@ -14,7 +14,7 @@ from cibp_jax.data.scaling import Stored, fit_scaling, store
 from cibp_jax.engine import placement, runtime
 from cibp_jax.engine.plan import Run, Schedule, plan_schedule
 from cibp_jax.engine.rows import FoldRows
-from cibp_jax.engine.sampling import init_key
+from cibp_jax.engine.sampling import key_for
 from cibp_jax.engine.threads import side_by_side
 from cibp_jax.errors import UserError
 from cibp_jax.protocol import Held, Method, Prepared, Problem, Tree
@@ -67,7 +67,7 @@ class Task:
     @functools.cached_property
     def init(self) -> jax.stages.Wrapped:
         """A run's key and context to its first state."""
-        return outer_jit(lambda key, context: self.method.init(init_key(key), context))
+        return outer_jit(lambda key, context: self.method.init(key_for(key, "init"), context))
 
     def rows(self, run: Run) -> FoldRows:
         """The run's training rows."""

@@ -10,6 +10,7 @@ from cibp_jax import experiments
 from cibp_jax.config.options import given, refuse_unknown
 from cibp_jax.config.reproduce import ReproduceOptions
 from cibp_jax.config.signature import takes
+from cibp_jax.data.progress import QUIET
 from cibp_jax.errors import UserError, unknown_name
 
 _OWN_BEATS = ("label", "table", "inputs", "group", "split", "leads", "sampling_rate")
@@ -42,7 +43,8 @@ def reproduce(name: str, **keywords: Any) -> Reproduction:
         if _ONLY_FOR.get(flag, name) != name:
             raise UserError(f"--{flag} applies to the experiment {_ONLY_FOR[flag]}, not to {name}.")
     _refuse_other_results(Path(options.workdir).expanduser(), name)
-    return importlib.import_module(f"{experiments.__name__}.{name}").run(options)
+    with QUIET.set(options.quiet):
+        return importlib.import_module(f"{experiments.__name__}.{name}").run(options)
 
 
 def _refuse_other_results(workdir: Path, name: str) -> None:

@@ -166,6 +166,14 @@ def test_a_job_on_tags_keeps_no_name_in_its_workdir(tmp_path, capsys):
     assert not any(secret.encode() in written for secret in ("Roe^", *SECRETS.values()))
 
 
+@pytest.mark.parametrize("quiet", [False, True])
+def test_a_quiet_job_shows_no_progress_over_its_files(tmp_path, capsys, quiet):
+    scans = [save(tmp_path / f"{row}.dcm", PIXELS[row : row + 4, :4]) for row in range(24)]
+    table = pd.DataFrame({"scan": scans, "y": np.arange(24) % 2})
+    cibp_jax.train(table=table, inputs="scan", label="y", method="linear", report=False, quiet=quiet)
+    assert ("Decoding files" in capsys.readouterr().err) != quiet
+
+
 def test_an_audit_finds_its_tags_without_inputs(tmp_path):
     save(tmp_path / "ap.dcm", PIXELS, ViewPosition="AP")
     save(tmp_path / "pa.dcm", PIXELS, ViewPosition="PA")

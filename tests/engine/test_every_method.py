@@ -89,8 +89,8 @@ def test_a_run_in_a_vmapped_sweep_split_over_four_devices_equals_it_alone_on_one
     """The sweep takes the accelerators' path, and the run alone took the CPU's."""
     with accelerator_paths(True):
         found = last_run(job.task, job.runs, data_parallel=4)
-    convolutional = "ConvBlock" in str(jax.tree.structure(found.snapshot.arrays))
-    assert (found.used_xla_convolution, job.alone.used_xla_convolution) == (convolutional, False)
+    assert found.used_xla_convolution == ("ConvBlock" in str(jax.tree.structure(found.snapshot.arrays)))
+    assert job.alone.used_xla_convolution == (job.task.name == "cvae")  # Only its decoder reads many channels.
     assert_same_gradients(found.optimizer, job.alone.optimizer)
     tiny.assert_close((found.history, found.validated), (job.alone.history, job.alone.validated), rtol=2e-3, atol=2e-4)
 

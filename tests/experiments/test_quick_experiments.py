@@ -67,7 +67,8 @@ def test_ecg_on_the_users_own_beats(tmp_path):
         *(f"Figure {number}:" for number in "3456"),
         "private",
     ]
-    ours = reproduce("ecg", tmp_path, headings, table=table, inputs=beats, label="site", group="who", seeds=1)
+    data = {"table": table, "inputs": beats, "label": "site", "group": "who"}
+    ours = reproduce("ecg", tmp_path, headings, **data, seeds=1, steps=60)
     assert list(ours["accuracy"]["without"]) == ["QRS integral", "CNN", "c-VAE", "cIBP-VAE"]
     assert ours["accuracy"]["without"]["cIBP-VAE"] == [1]
     assert cibp_jax.load(tmp_path / "vae_with").metrics["data"]["spec"]["shape"] == [60, 12]

@@ -48,7 +48,7 @@ class Job:
     @functools.cached_property
     def dataset(self) -> Dataset:
         dataset = load_dataset(self._data)
-        return self.model.backbone.dataset(dataset, quiet=True) if self.model.backbone else dataset
+        return self.model.backbone.dataset(dataset) if self.model.backbone else dataset
 
     @functools.cached_property
     def folds(self) -> list[Fold]:

@@ -121,7 +121,7 @@ def _load(options: ReproduceOptions, benchmark: RealBenchmark) -> Dataset:
     label, confounder = benchmark.label.of(table), benchmark.confounder.of(table)
     dataset = Dataset(dataset.inputs[kept], dataset.spec, table, label, (confounder,), (), dataset.groups[kept])
     backbone = JobBackbone.chosen(request, dataset, np.arange(len(dataset)))
-    return backbone.dataset(dataset, options.quiet) if backbone else dataset
+    return backbone.dataset(dataset) if backbone else dataset
 
 
 def _train(options: ReproduceOptions, folder: str, request: Request, dataset: Dataset, folds: list[Fold]) -> Trained:
