@@ -24,8 +24,12 @@ UNTIL_THE_FIRST_STEP = """
 import os, jax
 from cibp_jax.cli.main import main
 
+awaited = {"jit(init)", "jit(train_chunk)"}
+
 def on_event(event, seconds, fun_name=None, **_):
-    if event.endswith("backend_compile_duration") and fun_name == "jit(train_chunk)":
+    if event.endswith("backend_compile_duration"):
+        awaited.discard(fun_name)
+    if not awaited:
         os._exit(0)
 
 jax.monitoring.register_event_duration_secs_listener(on_event)

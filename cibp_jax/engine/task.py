@@ -17,7 +17,7 @@ from cibp_jax.engine.rows import FoldRows
 from cibp_jax.engine.sampling import key_for
 from cibp_jax.engine.threads import side_by_side
 from cibp_jax.errors import UserError
-from cibp_jax.protocol import Held, Method, Prepared, Problem, Tree
+from cibp_jax.protocol import Held, Method, Prepared, Problem, State, Tree
 
 _RESIDENT_SHARE = 0.4  # Of a device's memory.
 # A closed-form fit to more takes much memory, and has work enough for every core.
@@ -67,7 +67,11 @@ class Task:
     @functools.cached_property
     def init(self) -> jax.stages.Wrapped:
         """A run's key and context to its first state."""
-        return outer_jit(lambda key, context: self.method.init(key_for(key, "init"), context))
+
+        def init(key: jax.Array, context: Tree) -> State:
+            return self.method.init(key_for(key, "init"), context)
+
+        return outer_jit(init)
 
     def rows(self, run: Run) -> FoldRows:
         """The run's training rows."""
