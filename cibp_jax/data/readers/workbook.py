@@ -17,6 +17,7 @@ from cibp_jax.errors import UserError, import_extra, unknown_name
 MAX_WORKBOOK_BYTES = 100 * 2**20
 MAX_CELLS = 2**26
 _XLS_START = b"\xd0\xcf\x11\xe0"
+_WHOLE_OR_EMPTY = re.compile(r"(0|-?[1-9][0-9]{0,14})?")
 
 type Rows = list[list[Any]]  # A cell is text, or a float where it has a fraction.
 
@@ -48,10 +49,18 @@ def read_workbook(path: Path, sheet_name: str | None) -> Sheet:
     header, start, notes = find_header([list(map(spell, row)) for row in rows[:HEAD_ROWS]], path)
     width = max(map(len, rows))
     table = pd.DataFrame([row + [""] * (width - len(row)) for row in rows[start:]], columns=range(width), dtype=object)
+    table = table.apply(_as_numbers)
     table.columns = column_names(header + [""] * (width - len(header)))
     if len(titles) > 1:
         notes = (f"Read the sheet {title!r}. For another, pass --table={path.name}:SHEET.", *notes)
     return Sheet(table, notes)
+
+
+def _as_numbers(column: pd.Series) -> pd.Series:
+    """A column of plain numbers, some with fractions, is spared being read as text."""
+    words = [cell for cell in column.tolist() if isinstance(cell, str)]
+    is_plain = len(words) < len(column) and all(map(_WHOLE_OR_EMPTY.fullmatch, words))
+    return column.mask(column == "").astype(float) if is_plain else column
 
 
 def _start(path: Path) -> bytes:
@@ -63,7 +72,8 @@ def _first_table(titles: list[str], book: _Book, path: Path) -> tuple[str, Rows]
     covers = []
     for title in titles:
         rows = book.read(title)
-        if sum(filled(list(map(str, row))) > 1 for row in rows) > 1:  # A cover sheet has only lines of text.
+        wide = (row for row in rows if filled(list(map(str, row))) > 1)
+        if next(wide, None) and next(wide, None):  # A cover sheet has only lines of text.
             return title, rows
         if any(map(any, rows)):
             covers.append((title, rows))
@@ -85,27 +95,28 @@ def _open_xlsx(path: Path) -> Iterator[_Book]:
         book[title].reset_dimensions()  # Some writers state a wrong size.
         return book[title].iter_rows()
 
+    def shown(cell: Any) -> str | float:
+        return _shown(cell.value, lambda: cell.number_format)
+
+    def result(cell: Any) -> str | float:
+        is_absent = cell.data_type == "n" and (cell.value is None or (never_calculated and cell.value == 0))
+        return UNCALCULATED if is_absent else shown(cell)
+
     def read(title: str) -> Rows:
         rows: Rows = []
-        doubtful: dict[int, list[int]] = {}
         width = 0
-        for number, row in enumerate(cells(values, title)):
-            rows.append([_shown(cell.value, cell.number_format) for cell in row])
+        for row in cells(written, title):
+            rows.append([None if cell.data_type == "f" else shown(cell) for cell in row])
             _check_cells(len(rows) * (width := max(width, len(row))), path)
-            for column, cell in enumerate(row):
-                is_stored = cell is not openpyxl.cell.read_only.EMPTY_CELL and cell.data_type == "n"
-                if is_stored and (cell.value is None or (never_calculated and cell.value == 0)):
-                    doubtful.setdefault(number, []).append(column)
-        if doubtful:
-            for number, row in enumerate(cells(openpyxl.load_workbook(content, read_only=True), title)):
-                for column in doubtful.get(number, ()):
-                    if row[column].data_type == "f":
-                        rows[number][column] = UNCALCULATED
+        if any(None in row for row in rows):  # The results of formulas take a second reading.
+            stored = cells(openpyxl.load_workbook(content, read_only=True, data_only=True), title)
+            for row, again in zip(rows, stored, strict=True):
+                row[:] = [result(cell) if known is None else known for known, cell in zip(row, again, strict=True)]
         return rows
 
-    values = openpyxl.load_workbook(content, read_only=True, data_only=True)
-    with contextlib.closing(values):
-        yield _Book({sheet.title: sheet.sheet_state == "visible" for sheet in values.worksheets}, read)
+    written = openpyxl.load_workbook(content, read_only=True)
+    with contextlib.closing(written):
+        yield _Book({sheet.title: sheet.sheet_state == "visible" for sheet in written.worksheets}, read)
 
 
 @contextlib.contextmanager
@@ -121,7 +132,7 @@ def _open_xls(path: Path) -> Iterator[_Book]:
         elif cell.ctype == xlrd.XL_CELL_ERROR:
             value = xlrd.error_text_from_code[value]
         style = book.format_map.get(book.xf_list[cell.xf_index].format_key)
-        return _shown(value, style and style.format_str)
+        return _shown(value, lambda: style and style.format_str)
 
     def read(title: str) -> Rows:
         return [list(map(shown, row)) for row in book.sheet_by_name(title).get_rows()]
@@ -135,13 +146,13 @@ def _check_cells(count: int, path: Path) -> None:
         raise UserError(f"A sheet of {path} is over the limit of {MAX_CELLS:,} cells. Save it as CSV or Parquet.")
 
 
-def _shown(value: Any, number_format: str | None) -> str | float:
+def _shown(value: Any, number_format: Callable[[], str | None]) -> str | float:
     if value is None:
         return ""
     if isinstance(value, float) and not value.is_integer():
         return value
     text = spell(value)
     # An ID may be stored as 7 and shown as 007.
-    if number_format and re.fullmatch("00+", number_format) and text.isdigit():
-        return text.zfill(len(number_format))
+    if text.isdigit() and (zeros := re.fullmatch("00+", number_format() or "")):
+        return text.zfill(zeros.end())
     return text
