@@ -49,5 +49,5 @@ def run(commands, rounds):
 
 def cpu():
     description = Path("/proc/cpuinfo").read_text() if sys.platform == "linux" else ""
-    named = re.findall(r"^(?:model name|cpu family|model)\s*: (.*)", description, re.MULTILINE)[:3]
-    return f"{os.process_cpu_count()} cores of {' '.join(named[::-1]) or platform.processor()}"
+    named = [" ".join(each) for each in re.findall(r"^(model name|cpu family|model)\s*: (.*)", description, re.M)[:3]]
+    return f"{os.process_cpu_count()} cores ({', '.join(named) or platform.processor()})"

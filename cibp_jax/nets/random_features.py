@@ -13,13 +13,17 @@ import itertools
 import math
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from cibp_jax.core.backend import on_cpu
+
 FIT_ROWS = 64  # `fit` reads no more.
 _WIDTH = 4096  # Roughly: the levels share it equally.
 _FILTER_CHANNELS = 9  # The most that one filter reads.
+_CACHED_VALUES = 2**14  # Of inputs whose patches and responses stay in a CPU's cache.
 _FLOOR = 1e-3  # Keeps the root's slope finite.
 
 
@@ -71,6 +75,13 @@ def fit(inputs: np.ndarray, seed: int) -> dict[str, np.ndarray]:
 
 def apply(arrays: dict[str, Array], x: Array) -> Array:
     """The features (rows, width) of scaled inputs. It is pure, and can be compiled and differentiated."""
+    if not on_cpu():
+        return _features(arrays, x)
+    rows = 2 ** max(0, int(math.log2(_CACHED_VALUES / math.prod(x.shape[1:]))))
+    return jax.lax.map(lambda example: _features(arrays, example[None])[0], x, batch_size=rows)
+
+
+def _features(arrays: dict[str, Array], x: Array) -> Array:
     features = []
     for level, filters, thresholds in zip(_pyramid(x), arrays["filters"], arrays["thresholds"], strict=True):
         excess = jnp.maximum(_patches(level) @ filters - thresholds, 0)
