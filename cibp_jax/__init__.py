@@ -5,7 +5,7 @@ from typing import Any
 
 from cibp_jax.errors import Interrupted, UserError
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 __all__ = [
     "Audit",
     "ConfounderEraser",
