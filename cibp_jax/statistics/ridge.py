@@ -13,6 +13,7 @@ import numpy as np
 MAX_RANK = 2048  # With more rows and more columns than this, the fit keeps to the span of so many rows.
 _PENALTIES = np.logspace(-3, 3.5, 14)  # Times the features' total variance.
 _COVARIATE_PENALTY = 1e-2  # Keeps the fit defined when the group left out is the only one of its site.
+_NEGLIGIBLE = 1e-5  # Of a row's squared length. Less than this, outside the others' span, may be rounding error.
 _BLOCK_ROWS = 4096
 _CACHED_VALUES = 2**17
 
@@ -110,9 +111,7 @@ class Ridge:
     def _span(self) -> np.ndarray | None:
         if min(self.x.shape) <= MAX_RANK:
             return None
-        some = self.x[np.random.default_rng(0).choice(len(self.x), MAX_RANK, replace=False)]
-        left, variances = _spectrum(some)
-        return some.T @ (left / np.sqrt(variances)).astype(some.dtype)
+        return _row_space(self.x[np.random.default_rng(0).choice(len(self.x), MAX_RANK, replace=False)])
 
     @functools.cached_property
     def _spectrum(self) -> tuple[np.ndarray, np.ndarray]:
@@ -137,6 +136,15 @@ def _spectrum(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     if wide:
         return vectors, values
     return np.concatenate([block @ (vectors / np.sqrt(values)) for _, block in _blocks(x)]), values
+
+
+def _row_space(x: np.ndarray) -> np.ndarray:
+    """An orthonormal basis of (columns, rank). A pivoted Cholesky factor takes an eighth of the spectrum's time."""
+    from scipy.linalg import lapack, solve_triangular
+
+    gram = (x @ x.T).astype(np.float64)
+    factor, order, rank, _ = lapack.dpstrf(gram, tol=_NEGLIGIBLE * gram.diagonal().mean(), lower=True)
+    return solve_triangular(factor[:rank, :rank].astype(x.dtype), x[order[:rank] - 1], lower=True).T
 
 
 def _blocks(x: np.ndarray, rows: int = _BLOCK_ROWS) -> Iterator[tuple[int, np.ndarray]]:

@@ -49,6 +49,16 @@ def test_beyond_the_largest_rank_a_signal_in_the_main_axes_is_kept(monkeypatch):
     assert np.corrcoef([head.held_out[:, 0], (x @ head.kernel)[:, 0], causes[:, 0]]).min() > 0.99
 
 
+@pytest.mark.parametrize("rank", [1, 7, 20])
+def test_rows_that_span_the_others_give_the_exact_fit(monkeypatch, rank):
+    monkeypatch.setattr(ridge, "MAX_RANK", 24)
+    rng = np.random.default_rng(rank)
+    x, y = rng.normal(size=(300, rank)) @ rng.normal(size=(rank, 80)), rng.normal(size=(300, 1))
+    x -= x.mean(0)
+    head = Ridge(x.astype(np.float32), np.arange(300)).fit(y, y[:, :0], penalty=5000.0)
+    np.testing.assert_allclose(head.kernel, refit(x, y, y[:, :0], 5000), atol=1e-6)
+
+
 def test_with_no_confounders_mixing_is_a_linear_discriminant_or_least_squares():
     rng = np.random.default_rng(0)
     y = rng.choice(3, 2000, p=[0.6, 0.3, 0.1])
