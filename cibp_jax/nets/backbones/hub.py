@@ -7,6 +7,7 @@ from cibp_jax.errors import UserError
 
 CONFIG, WEIGHTS, PREPROCESSOR = FILES = ("config.json", "model.safetensors", "preprocessor_config.json")
 _PATIENCE_SECONDS = 10
+_LONGEST_TIMEOUT_SECONDS = 24 * 3600
 
 
 def locate(name: str, quiet: bool = False) -> Path:
@@ -16,8 +17,10 @@ def locate(name: str, quiet: bool = False) -> Path:
     if folder.exists():
         raise UserError(f"--backbone={name} is a file. Give the folder that holds {CONFIG} and {WEIGHTS}.")
     import huggingface_hub as hub
-    from huggingface_hub import errors, utils
+    from huggingface_hub import constants, errors, utils
 
+    # A huge timeout is how the environment says "none", and httpcore2 2.19 overflows on one of over 24 days.
+    constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, _LONGEST_TIMEOUT_SECONDS)
     try:
         with contextlib.suppress(errors.LocalEntryNotFoundError):
             folder = Path(hub.snapshot_download(name, allow_patterns=list(FILES), local_files_only=True))
