@@ -36,6 +36,7 @@ def test_a_refit_predicts_new_rows_and_changes_nothing_that_was_tested(folds, tm
 
 def test_a_network_is_refitted_for_the_steps_that_its_folds_chose_and_resumes(tmp_path, monkeypatch):
     job = {**FLAGS, "method": "plain", "folds": 3, "max_steps": 400, "validate_every": 20, "checkpoint_seconds": 0}
+    job["learning_rate"] = 3e-4  # So that no fold is at its best after one chunk.
     whole = cibp_jax.train(**job, refit=True)
     steps = statistics.median_high(run.best_step for run in whole.trained["plain"].runs)
     assert 20 < whole.config["refits"]["plain"]["steps"] == steps < 400
