@@ -39,8 +39,10 @@ def _kept(options: ApplyOptions, suffix: str, workdir: Workdir, config: Config) 
     workdir = workdir.outer if config.is_inner else workdir
     # Format 1 wrote no predictions.csv, so one that is there came from `predict`.
     yield from (path for path in own_files(workdir) if config.format_version > 1 or path.suffix != ".csv")
-    for table in (options.table, config.data.get("table")):
-        yield from files_in_table(table, suffix)
+    new, old = options.table, config.data.get("table")
+    yield from files_in_table(new, suffix)
+    if not (isinstance(new, str | Path) and isinstance(old, str) and Path(new).absolute() == Path(old)):
+        yield from files_in_table(old, suffix)
 
 
 def _holds_data(path: Path, suffix: str, config: Config) -> bool:
