@@ -111,10 +111,11 @@ def is_volume(path: Path) -> bool:
 
 
 def inspect_picture(path: Path) -> Picture:
-    if is_volume(path):
-        raise Damaged("it is a volume, where a picture is expected")
-    with opened(files(path)[0]) as dataset:
-        return _picture(dataset)
+    first, *others = files(path)
+    with opened(first) as dataset:
+        if others or (picture := _picture(dataset)).frames > 1:
+            raise Damaged("it is a volume, where a picture is expected")
+        return picture
 
 
 def read_frames(file: Path) -> np.ndarray:
