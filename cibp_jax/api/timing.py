@@ -20,7 +20,8 @@ def seconds_per_run_step(*, seconds: float = 5.0, **keywords: Any) -> float:
     """The median of `step_times` over about `seconds`, after compilation."""
     with contextlib.closing(step_times(**keywords)) as chunks:
         next(chunks)
-        times, end = [], time.perf_counter() + seconds
+        times: list[float] = []
+        end = time.perf_counter() + seconds
         while len(times) < 3 or time.perf_counter() < end:
             times.append(next(chunks))
     return statistics.median(times)

@@ -26,7 +26,7 @@ def group_size(task: Task, runs: list[Run]) -> int:
     if len(runs) <= groups:
         return len(runs)
     free = _USABLE_SHARE * task.device_bytes - (0 if task.streams else task.dataset.inputs.nbytes)
-    state = task.init.eval_shape(run_key(0, 0), task.prepared(runs[0]).context)
+    state = jax.eval_shape(task.init, run_key(0, 0), task.prepared(runs[0]).context)
     on_devices = groups * (free // _run_bytes(task, runs[0], state))
     # A checkpoint passes through one host whole.
     on_host = _USABLE_SHARE * min(runtime.from_all(host_bytes())) // (_STATE_COPIES * _bytes(state))

@@ -27,7 +27,7 @@ class Constants(NamedTuple):
 
 
 @functools.lru_cache(maxsize=4)
-def compile_chunk(step: Callable, placement: Placement, vectorise: bool) -> Callable:
+def compile_chunk(step: Callable, placement: Placement, vectorise: bool) -> jax.stages.Wrapped:
     """(states, constants, active, feed, resident, start, stop=None) -> new states, and each run's mean figures.
 
     `feed` has the shape (runs, steps, rows): indices into `resident`, or the rows themselves if that is None. Steps
@@ -90,7 +90,7 @@ def compile_chunk(step: Callable, placement: Placement, vectorise: bool) -> Call
     return outer_jit(train_chunk, donate_argnums=0)
 
 
-def chunk_program(method: Method, placement: Placement) -> Callable:
+def chunk_program(method: Method, placement: Placement) -> jax.stages.Wrapped:
     """An accelerator vmaps its runs. A CPU core is faster taking them in turn, and can then skip the stopped ones."""
     return compile_chunk(method.step, placement, not on_cpu())
 

@@ -28,7 +28,7 @@ class RunGroup:
         self._run_constants = placement.stack(constants)
         self._program = chunk_program(task.method, placement)
         self._figures: dict[str, np.ndarray] = {}
-        template = task.init.eval_shape(constants[0].key, constants[0].context)
+        template = jax.eval_shape(task.init, constants[0].key, constants[0].context)
         if saved:
             self.runs, self.step = saved.runs, saved.step
         self._feed = Feed(task, runs, placement)

@@ -110,8 +110,8 @@ def _open_xlsx(path: Path) -> Iterator[_Book]:
             _check_cells(len(rows) * (width := max(width, len(row))), path)
         if any(None in row for row in rows):  # The results of formulas take a second reading.
             stored = cells(openpyxl.load_workbook(content, read_only=True, data_only=True), title)
-            for row, again in zip(rows, stored, strict=True):
-                row[:] = [result(cell) if known is None else known for known, cell in zip(row, again, strict=True)]
+            for first, again in zip(rows, stored, strict=True):
+                first[:] = [result(cell) if known is None else known for known, cell in zip(first, again, strict=True)]
         return rows
 
     written = openpyxl.load_workbook(content, read_only=True)
