@@ -105,17 +105,20 @@ def silenced() -> Iterator[None]:
 
 
 def is_volume(path: Path) -> bool:
-    first, *others = files(path)
-    with opened(first) as dataset:
-        return bool(others) or _picture(dataset).frames > 1
+    return _only_picture(path) is None
 
 
 def inspect_picture(path: Path) -> Picture:
+    if (picture := _only_picture(path)) is None:
+        raise Damaged("it is a volume, where a picture is expected")
+    return picture
+
+
+def _only_picture(path: Path) -> Picture | None:
+    """None if there are several files or frames."""
     first, *others = files(path)
     with opened(first) as dataset:
-        if others or (picture := _picture(dataset)).frames > 1:
-            raise Damaged("it is a volume, where a picture is expected")
-        return picture
+        return None if others or (picture := _picture(dataset)).frames > 1 else picture
 
 
 def read_frames(file: Path) -> np.ndarray:
